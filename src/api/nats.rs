@@ -1,0 +1,273 @@
+//! Fires, calls and events that arrive over NATS, and the upkeep of the connection.
+
+use crate::bus::{Intake, Nats, PAYLOADS_PATH, Refusal, Settings, header};
+use crate::digest::Digest;
+use crate::engine::{Engine, Event, Fire};
+use crate::failure::{Code, Failure};
+use crate::run::{Chain, RunId};
+use crate::{limits, text};
+use anyhow::{Result, anyhow, bail};
+use async_nats::jetstream::consumer::PullConsumer;
+use async_nats::jetstream::{self, AckKind};
+use futures_util::{FutureExt, StreamExt, TryStreamExt};
+use serde_json::Value;
+use std::convert::Infallible;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+const PAUSE: Duration = Duration::from_secs(1);
+/// A fire for an unknown target is offered this often, a pause apart: its file may be on its way.
+const OFFERS: i64 = 11;
+/// After an outage, subscribers get this long to come back: most clients try every two seconds,
+/// and the lifecycle subjects are kept by no stream.
+const GRACE: Duration = Duration::from_secs(3);
+
+pub struct Front {
+    engine: Engine,
+    settings: Settings,
+    nats: OnceLock<Arc<Nats>>,
+}
+
+impl Front {
+    /// A server that this store has never reached must answer now, since its address may be a typo.
+    /// One that is known may be down: runs go on, and their messages wait.
+    pub async fn connect(engine: Engine, settings: Settings) -> Result<Front> {
+        let front = Front { engine, settings, nats: OnceLock::new() };
+        match front.claim().await {
+            Err(error)
+                if error.is::<Refusal>()
+                    || !front.engine.knows_nats(&front.settings.addresses())? =>
+            {
+                Err(error)
+            }
+            _ => Ok(front),
+        }
+    }
+
+    async fn claim(&self) -> Result<(Arc<Nats>, Intake)> {
+        if self.nats.get().is_none() {
+            let _ =
+                self.nats.set(Arc::new(Nats::connect(&self.settings, self.engine.prefix()).await?));
+        }
+        let nats = self.nats.get().expect("just set").clone();
+        nats.connected.clone().wait_for(|up| *up).await?;
+        let intake = nats.claim(&self.engine.store_id().await?).await?;
+        self.engine.nats_is_up(&self.settings.addresses())?;
+        Ok((nats, intake))
+    }
+
+    /// Returns only if the server refuses this store.
+    pub async fn serve(&self) -> anyhow::Error {
+        let mut last_error = String::new();
+        loop {
+            let grace = if last_error.is_empty() { Duration::ZERO } else { GRACE };
+            let session = async {
+                let (nats, intake) = self.claim().await?;
+                tracing::info!("connected to NATS at {}", self.settings.addresses());
+                last_error.clear();
+                self.session(&nats, intake, grace).await
+            };
+            let Err(error) = session.await;
+            self.engine.nats_is_down();
+            if error.is::<Refusal>() {
+                return error;
+            }
+            if last_error != error.to_string() {
+                tracing::warn!("NATS: {error:#}; runs go on, and their messages wait");
+                last_error = error.to_string();
+            }
+            tokio::time::sleep(PAUSE / 2).await;
+        }
+    }
+
+    /// Sends what is left, if the server is there.
+    pub async fn flush(&self) {
+        let Some(nats) = self.nats.get().filter(|nats| *nats.connected.borrow()) else { return };
+        let all = async { while self.engine.send_some(nats).await.is_ok_and(|sent| sent) {} };
+        let _ = tokio::time::timeout(5 * PAUSE, all).await;
+    }
+
+    async fn session(
+        &self,
+        nats: &Arc<Nats>,
+        intake: Intake,
+        grace: Duration,
+    ) -> Result<Infallible> {
+        let mut connected = nats.connected.clone();
+        connected.mark_unchanged();
+        tokio::select! {
+            _ = connected.changed() => bail!("the connection was lost"),
+            ended = self.consume(intake.fires, |message, receipt| self.fire(message, receipt)) => ended,
+            ended = self.consume(intake.events, |message, receipt| self.event(message, receipt)) => ended,
+            ended = self.answer_calls(nats) => ended,
+            ended = tokio::time::sleep(grace).then(|()| self.engine.send_outbox(nats)) => ended,
+            ended = self.engine.trim_events(nats) => ended,
+        }
+    }
+
+    /// Takes messages in order, and acknowledges each once what it caused is on disk.
+    async fn consume<F: Future<Output = Result<(), Failure>>>(
+        &self,
+        consumer: PullConsumer,
+        take: impl Fn(&async_nats::Message, Digest) -> Result<F, Failure>,
+    ) -> Result<Infallible> {
+        let messages =
+            consumer.stream().max_messages_per_batch(256).heartbeat(15 * PAUSE).messages().await?;
+        let handle = |message: jetstream::Message| {
+            let info = message.info().map(|info| {
+                // The time tells apart two streams that had the same name.
+                (
+                    Digest::of([
+                        info.stream,
+                        &info.stream_sequence.to_string(),
+                        &info.published.to_string(),
+                    ]),
+                    info.delivered,
+                )
+            });
+            let taken = info.map(|(receipt, offers)| (receipt, offers, take(&message, receipt)));
+            async move {
+                let (receipt, offers, taken) = taken.map_err(|error| anyhow!(error))?;
+                let verdict = match async { taken?.await }.await {
+                    Ok(()) => AckKind::Ack,
+                    Err(why)
+                        if matches!(
+                            why.code,
+                            Code::QueueFull | Code::Unavailable | Code::StoreFailed
+                        ) =>
+                    {
+                        AckKind::Nak(Some(5 * PAUSE))
+                    }
+                    Err(why) if why.code == Code::UnknownTarget && offers < OFFERS => {
+                        AckKind::Nak(Some(PAUSE))
+                    }
+                    Err(why) => self
+                        .engine
+                        .reject(receipt, &message.subject, &message.payload, &why)
+                        .await
+                        .map(|()| AckKind::Ack)?,
+                };
+                message.ack_with(verdict).await.map_err(|error| anyhow!(error))
+            }
+        };
+        messages.map_err(anyhow::Error::from).try_for_each_concurrent(1024, handle).await?;
+        bail!("the consumer has gone")
+    }
+
+    /// What follows `lattice.KIND.` in the message's subject.
+    fn name_in<'m>(&self, message: &'m async_nats::Message) -> &'m str {
+        let below = message.subject.get(self.engine.prefix().len() + 1..).unwrap_or_default();
+        below.split_once('.').map_or("", |(_, name)| name)
+    }
+
+    fn fire(
+        &self,
+        message: &async_nats::Message,
+        receipt: Digest,
+    ) -> Result<impl Future<Output = Result<(), Failure>> + use<>, Failure> {
+        let fire = Fire { receipt: Some(receipt), ..read_fire(message)? };
+        Ok(self.engine.fire(self.name_in(message), fire, false).map(|fired| fired.map(drop)))
+    }
+
+    fn event(
+        &self,
+        message: &async_nats::Message,
+        receipt: Digest,
+    ) -> Result<impl Future<Output = Result<(), Failure>> + use<>, Failure> {
+        let payload = match header(message, header::REFERENCE)
+            .and_then(|path| path.strip_prefix(PAYLOADS_PATH))
+        {
+            Some(id) => self.engine.payload(id)?,
+            None => read_text(message).and_then(|text| {
+                limits::check_size("the payload", text.len(), limits::PAYLOAD_BYTES).map(|()| text)
+            })?,
+        };
+        let receipt = header(message, header::EVENT_ID)
+            .map_or(receipt, |id| Digest::of([header::EVENT_ID, id, &message.subject]));
+        let mut event = Event::outside(self.name_in(message), payload, Some(receipt))?;
+        let root = header(message, header::ROOT).and_then(|root| root.parse().ok());
+        if let Some((root, hops)) =
+            root.zip(header(message, header::HOPS).and_then(|hops| hops.parse().ok()))
+        {
+            event.chain = Chain { root: RunId(root), hops };
+        }
+        Ok(self.engine.deliver(event))
+    }
+
+    async fn answer_calls(&self, nats: &Arc<Nats>) -> Result<Infallible> {
+        let mut calls = nats
+            .client
+            .queue_subscribe(format!("{}.call.>", nats.prefix), "lattice".into())
+            .await?;
+        while let Some(call) = calls.next().await {
+            let fired =
+                read_fire(&call).map(|fire| self.engine.fire(self.name_in(&call), fire, true));
+            let (engine, nats) = (self.engine.clone(), nats.clone());
+            // On its own, since the caller may outwait an outage.
+            tokio::spawn(async move {
+                let id = Digest::of([uuid::Uuid::new_v4()]);
+                let reply = async {
+                    let json = String::from_utf8_lossy(&fired?.await?.0.json).into_owned();
+                    if nats.fits(&json) {
+                        return Ok(json);
+                    }
+                    engine
+                        .keep_payload(&id.to_string(), &json)
+                        .await
+                        .map(|()| Nats::reference(&id.to_string(), &json).1)
+                };
+                match (reply.await, call.reply) {
+                    (reply, Some(inbox)) => drop(
+                        nats.client
+                            .publish(
+                                inbox,
+                                reply.unwrap_or_else(|why: Failure| why.to_body()).into(),
+                            )
+                            .await,
+                    ),
+                    (Err(why), None) => {
+                        drop(engine.reject(id, &call.subject, &call.payload, &why).await)
+                    }
+                    (Ok(_), None) => {}
+                }
+            });
+        }
+        bail!("the subscription for calls has ended")
+    }
+}
+
+fn header<'m>(message: &'m async_nats::Message, name: &str) -> Option<&'m str> {
+    let found = message
+        .headers
+        .as_ref()?
+        .iter()
+        .find(|(found, _)| AsRef::<str>::as_ref(found).eq_ignore_ascii_case(name));
+    Some(found?.1.first()?.as_str())
+}
+
+fn read_text(message: &async_nats::Message) -> Result<String, Failure> {
+    text::decode(&message.payload)
+        .map(String::from)
+        .ok_or_else(|| Code::BadRequest.because("the message is not UTF-8 text"))
+}
+
+/// The goal as text, or the HTTP body's JSON. Any other JSON is the input, and its text the goal.
+fn read_fire(message: &async_nats::Message) -> Result<Fire, Failure> {
+    let text = read_text(message)?;
+    let is_body = |fields: &serde_json::Map<String, Value>| {
+        ["goal", "input"].iter().any(|name| fields.contains_key(*name))
+            && fields
+                .keys()
+                .all(|name| ["goal", "input", "key", "fresh", "mode"].contains(&name.as_str()))
+    };
+    let mut fire = match serde_json::from_str(&text) {
+        Ok(Value::Object(fields)) if is_body(&fields) => serde_json::from_value(fields.into())
+            .map_err(|error| {
+                Code::BadRequest.because(format!("the fire cannot be read: {error}"))
+            })?,
+        Ok(Value::String(goal)) => Fire { goal: Some(goal), ..Fire::default() },
+        parsed => Fire { input: parsed.unwrap_or_default(), goal: Some(text), ..Fire::default() },
+    };
+    header(message, header::KEY).map(|key| fire.set_key(key.to_owned())).transpose()?;
+    Ok(fire)
+}

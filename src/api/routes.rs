@@ -1,0 +1,243 @@
+//! The routes. Every refusal is JSON with a code.
+
+use super::{json, streams};
+use crate::bus::PAYLOADS_PATH;
+use crate::digest::Digest;
+use crate::engine::{Answer, Engine, Event, Filter, Fire};
+use crate::failure::{Code, Failure, Result};
+use crate::run::RunId;
+use crate::{limits, text};
+use axum::Router;
+use axum::body::{Body, HttpBody};
+use axum::extract::{FromRequestParts, State};
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, Method, StatusCode, Uri};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use futures_util::StreamExt;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::json;
+
+/// Names a request, so that a client which lost the answer can send it again.
+pub const RECEIPT: &str = "lattice-receipt";
+/// The run's position before a fire: the `Last-Event-ID` from which to watch what it caused.
+pub const POSITION: &str = "lattice-position";
+
+pub(super) fn common() -> Router<Engine> {
+    Router::new()
+        .route("/healthz", get(health))
+        .route("/v1/fire/{target}", post(fire))
+        .route("/v1/events", get(streams::subjects))
+        .route("/v1/events/{name}", post(emit))
+        .route("/v1/lattice", get(lattice))
+        .route("/v1/runs", get(list))
+        .route("/v1/runs/{id}", get(show))
+        .route("/v1/runs/{id}/events", get(streams::run))
+        .route("/v1/runs/{id}/cancel", post(cancel))
+        .route("/v1/runs/{id}/decisions/{decision}", post(decide))
+        .route(&format!("{PAYLOADS_PATH}{{id}}"), get(payload))
+        .fallback(|uri: Uri| async move {
+            Code::NotFound.because(format!("there is no route {}", text::excerpt(uri.path(), 200)))
+        })
+        .method_not_allowed_fallback(|method: Method| async move {
+            json(
+                StatusCode::METHOD_NOT_ALLOWED,
+                Code::BadRequest.because(format!("this route does not take {method}")).to_body(),
+            )
+        })
+}
+
+pub(super) fn local() -> Router<Engine> {
+    Router::new()
+        .route("/local/runs/{id}/interrupt", post(interrupt))
+        .route("/local/chains/{root}", post(carry_chain))
+}
+
+/// axum's extractors, refusing in our form.
+pub(super) struct Path<T>(pub T);
+pub(super) struct Query<T>(pub T);
+
+impl<S: Send + Sync, T: DeserializeOwned + Send> FromRequestParts<S> for Path<T> {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
+        let path = axum::extract::Path::from_request_parts(parts, state).await;
+        path.map(|path| Path(path.0)).map_err(|error| Code::BadRequest.because(error.body_text()))
+    }
+}
+
+impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        let query = axum::extract::Query::try_from_uri(&parts.uri);
+        query
+            .map(|query| Query(query.0))
+            .map_err(|error| Code::BadRequest.because(error.body_text()))
+    }
+}
+
+async fn read_text(what: &str, body: Body, limit: usize) -> Result<String> {
+    let (announced, mut chunks, mut bytes) =
+        (body.size_hint().lower() as usize, body.into_data_stream(), Vec::new());
+    let mut size = 0;
+    // A client that is still sending sees a reset, not the refusal, so a modest excess is read.
+    while announced.max(size) <= 4 * limits::BODY_BYTES
+        && let Some(chunk) = chunks.next().await
+    {
+        let chunk = chunk
+            .map_err(|error| Code::BadRequest.because(format!("{what} broke off: {error}")))?;
+        size += chunk.len();
+        if announced.max(size) <= limit {
+            bytes.extend_from_slice(&chunk);
+        }
+    }
+    limits::check_size(what, announced.max(size), limit)?;
+    text::decode(&bytes)
+        .map(String::from)
+        .ok_or_else(|| Code::BadRequest.because(format!("{what} is not UTF-8 text")))
+}
+
+async fn read_json<T: DeserializeOwned>(body: Body, example: &str) -> Result<T> {
+    let body = read_text("the body", body, limits::BODY_BYTES).await?;
+    // serde would also read a list, field by field.
+    let parsed = if body.trim_start().starts_with('[') {
+        Err("it is a list".to_owned())
+    } else {
+        serde_json::from_str(&body).map_err(|error| error.to_string())
+    };
+    parsed.map_err(|error| {
+        Code::BadRequest.because(format!(
+            "the body must be JSON such as {example}: {}",
+            text::excerpt(&error, 300)
+        ))
+    })
+}
+
+fn receipt(headers: &HeaderMap) -> Option<Digest> {
+    headers.get(RECEIPT).map(|receipt| Digest::of([RECEIPT.as_bytes(), receipt.as_bytes()]))
+}
+
+fn run(answer: Answer) -> Response {
+    json(StatusCode::OK, answer.json)
+}
+
+fn array(answers: &[Answer]) -> String {
+    format!(
+        "[{}]",
+        answers
+            .iter()
+            .map(|answer| String::from_utf8_lossy(&answer.json))
+            .collect::<Vec<_>>()
+            .join(",")
+    )
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Flags {
+    pub wait: bool,
+    prompts: bool,
+    detach: bool,
+}
+
+async fn health(State(engine): State<Engine>) -> Result<Response> {
+    engine.health().map(|()| json(StatusCode::OK, r#"{"status":"ok"}"#))
+}
+
+async fn fire(
+    State(engine): State<Engine>,
+    Path(target): Path<String>,
+    Query(flags): Query<Flags>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response> {
+    let mut fire: Fire = read_json(body, r#"{"goal": "…"}"#).await?;
+    if let Some(key) = headers
+        .get("idempotency-key")
+        .map(|key| String::from_utf8_lossy(key.as_bytes()).into_owned())
+    {
+        fire.set_key(key)?;
+    }
+    (fire.receipt, fire.detached) = (receipt(&headers), flags.detach);
+    let (answer, since) = engine.fire(&target, fire, flags.wait).await?;
+    Ok((
+        [(POSITION, since)],
+        json(if flags.wait { StatusCode::OK } else { StatusCode::ACCEPTED }, answer.json),
+    )
+        .into_response())
+}
+
+async fn emit(
+    State(engine): State<Engine>,
+    Path(name): Path<String>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response> {
+    let event = Event::outside(
+        &name,
+        read_text("the payload", body, limits::PAYLOAD_BYTES).await?,
+        receipt(&headers),
+    )?;
+    let root = event.chain.root;
+    let runs = engine.emit(event).await?;
+    Ok(json(StatusCode::ACCEPTED, json!({"event": name, "root": root, "runs": runs}).to_string()))
+}
+
+async fn lattice(State(engine): State<Engine>) -> Response {
+    json(StatusCode::OK, engine.lattice().overview().to_string())
+}
+
+async fn list(State(engine): State<Engine>, Query(filter): Query<Filter>) -> Result<Response> {
+    let (runs, next) = engine.list(&filter).await?;
+    Ok(json(StatusCode::OK, format!(r#"{{"runs":{},"next":{}}}"#, array(&runs), json!(next))))
+}
+
+async fn show(
+    State(engine): State<Engine>,
+    Path(id): Path<String>,
+    Query(flags): Query<Flags>,
+) -> Result<Response> {
+    engine.show(engine.resolve(&id)?, flags.wait, flags.prompts).await.map(run)
+}
+
+async fn cancel(State(engine): State<Engine>, Path(id): Path<String>) -> Result<Response> {
+    engine
+        .stop(engine.resolve(&id)?, Code::Cancelled.because("the run was cancelled"))
+        .await
+        .map(run)
+}
+
+async fn interrupt(State(engine): State<Engine>, Path(id): Path<RunId>) -> Result<Response> {
+    engine
+        .stop(
+            id,
+            Code::Interrupted.because("the run was interrupted; fire the same goal again to go on"),
+        )
+        .await
+        .map(run)
+}
+
+async fn decide(
+    State(engine): State<Engine>,
+    Path((id, decision)): Path<(String, String)>,
+    body: Body,
+) -> Result<Response> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Verdict {
+        approve: bool,
+        answer: Option<String>,
+    }
+    let Verdict { approve, answer } = read_json(body, r#"{"approve": true}"#).await?;
+    engine.decide(engine.resolve(&id)?, &decision, approve, answer).await.map(run)
+}
+
+async fn payload(State(engine): State<Engine>, Path(id): Path<String>) -> Result<String> {
+    engine.payload(&id)
+}
+
+async fn carry_chain(State(engine): State<Engine>, Path(root): Path<RunId>) -> Result<Response> {
+    Ok(json(StatusCode::OK, array(&engine.carry_chain(root).await?)))
+}

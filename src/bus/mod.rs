@@ -1,0 +1,42 @@
+//! Subjects. They are the same with or without a NATS server.
+
+mod nats;
+
+pub use nats::{Intake, Nats, Refusal, Settings};
+
+use crate::config::Millis;
+use crate::run::Chain;
+use serde::{Deserialize, Serialize};
+
+pub const REJECTED: &str = "rejected";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Message {
+    /// Below the prefix.
+    pub subject: String,
+    /// The same each time that this message is sent.
+    pub id: String,
+    pub payload: String,
+    /// Only on an event.
+    pub chain: Option<Chain>,
+    pub at: Millis,
+}
+
+impl Message {
+    pub fn event_name(&self) -> Option<&str> {
+        self.subject.strip_prefix("event.")
+    }
+}
+
+pub mod header {
+    pub const KEY: &str = "Lattice-Key";
+    pub const ROOT: &str = "Lattice-Root";
+    pub const HOPS: &str = "Lattice-Hops";
+    /// Outlasts the two minutes for which JetStream remembers a `Nats-Msg-Id`.
+    pub const EVENT_ID: &str = "Lattice-Event-Id";
+    /// The HTTP path of a payload that is too large for a message.
+    pub const REFERENCE: &str = "Lattice-Ref";
+}
+
+/// Where the API serves the payloads that were sent by reference.
+pub const PAYLOADS_PATH: &str = "/v1/payloads/";

@@ -1,0 +1,316 @@
+//! The connection to NATS, and Lattice's streams on it. Uses nothing newer than server 2.9.
+
+use super::{Message, PAYLOADS_PATH, REJECTED, header};
+use anyhow::{Context, Result, anyhow, bail};
+use async_nats::jetstream::consumer::{AckPolicy, PullConsumer, pull};
+use async_nats::jetstream::context::GetStreamErrorKind;
+use async_nats::jetstream::stream::{self, DiscardPolicy, RetentionPolicy};
+use async_nats::jetstream::{self, ErrorCode};
+use async_nats::{Client, ConnectOptions, Event, HeaderMap, ServerAddr};
+use serde_json::{Value, json};
+use std::path::PathBuf;
+use std::time::Duration;
+use tokio::sync::watch;
+
+const CONSUMER: &str = "daemon";
+/// A message is acknowledged as soon as its run is on disk, so this need not cover any call.
+const ACK_WAIT: Duration = Duration::from_secs(5);
+/// Room for the headers and the subject.
+const OVERHEAD: usize = 1024;
+
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = "NATS")]
+pub struct Settings {
+    /// The NATS servers, with commas between. Without any, subjects live in this process
+    #[arg(
+        long = "nats",
+        env = "LATTICE_NATS",
+        value_name = "URL",
+        value_delimiter = ',',
+        hide_env_values = true
+    )]
+    pub servers: Vec<ServerAddr>,
+    /// A .creds file, with a user's JWT and seed
+    #[arg(long, env = "LATTICE_NATS_CREDS", value_name = "FILE", requires = "servers")]
+    nats_creds: Option<PathBuf>,
+    /// The server's token
+    #[arg(
+        long,
+        env = "LATTICE_NATS_TOKEN",
+        value_name = "TOKEN",
+        requires = "servers",
+        hide_env_values = true
+    )]
+    nats_token: Option<String>,
+    /// A user's NKey seed
+    #[arg(
+        long,
+        env = "LATTICE_NATS_NKEY",
+        value_name = "SEED",
+        requires = "servers",
+        hide_env_values = true
+    )]
+    nats_nkey: Option<String>,
+    /// The certificate authority to trust, as PEM. Makes TLS required
+    #[arg(long, env = "LATTICE_NATS_CA", value_name = "FILE", requires = "servers")]
+    nats_ca: Option<PathBuf>,
+    /// A client certificate, as PEM
+    #[arg(long, env = "LATTICE_NATS_CERT", value_name = "FILE", requires = "nats_key")]
+    nats_cert: Option<PathBuf>,
+    /// The client certificate's private key, as PEM
+    #[arg(long, env = "LATTICE_NATS_KEY", value_name = "FILE", requires_all = ["nats_cert", "servers"])]
+    nats_key: Option<PathBuf>,
+}
+
+impl Settings {
+    /// Without credentials, so that it can be shown.
+    pub fn addresses(&self) -> String {
+        self.servers
+            .iter()
+            .map(|server| format!("{}:{}", server.host(), server.port()))
+            .collect::<Vec<_>>()
+            .join(",")
+    }
+
+    async fn options(&self) -> Result<ConnectOptions> {
+        let mut options = ConnectOptions::new().name("lattice").max_reconnects(None);
+        match self.servers.iter().find_map(|server| Some((server.username()?, server.password()))) {
+            Some((user, Some(password))) => {
+                options = options.user_and_password(unescape(user), unescape(password))
+            }
+            Some((token, None)) => options = options.token(unescape(token)),
+            None => {}
+        }
+        if let Some(path) = &self.nats_creds {
+            options = options
+                .credentials_file(path)
+                .await
+                .with_context(|| format!("cannot read {}", path.display()))?;
+        }
+        if let Some(token) = self.nats_token.clone() {
+            options = options.token(token);
+        }
+        if let Some(seed) = self.nats_nkey.clone() {
+            options = options.nkey(seed);
+        }
+        if let Some(authority) = self.nats_ca.clone() {
+            options = options.add_root_certificates(authority).require_tls(true);
+        }
+        if let Some((certificate, key)) = self.nats_cert.clone().zip(self.nats_key.clone()) {
+            options = options.add_client_certificate(certificate, key).require_tls(true);
+        }
+        Ok(options)
+    }
+}
+
+fn unescape(part: &str) -> String {
+    percent_encoding::percent_decode_str(part).decode_utf8_lossy().into_owned()
+}
+
+/// Trying again would not help.
+#[derive(Debug)]
+pub struct Refusal(String);
+
+impl std::fmt::Display for Refusal {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+pub struct Nats {
+    pub client: Client,
+    jetstream: jetstream::Context,
+    pub prefix: String,
+    /// Changes when the connection is lost or made.
+    pub connected: watch::Receiver<bool>,
+}
+
+pub struct Intake {
+    pub fires: PullConsumer,
+    pub events: PullConsumer,
+}
+
+impl Nats {
+    pub async fn connect(settings: &Settings, prefix: &str) -> Result<Nats> {
+        let (state, connected) = watch::channel(true);
+        let options = settings.options().await?.event_callback(move |event| {
+            match event {
+                Event::Connected => drop(state.send_if_modified(|up| !std::mem::replace(up, true))),
+                Event::Disconnected | Event::Closed => drop(state.send_replace(false)),
+                Event::ServerError(error) => tracing::warn!("NATS: {error}"),
+                _ => {}
+            }
+            async {}
+        });
+        let client = options.connect(&settings.servers).await;
+        let client = client.map_err(|error| {
+            anyhow!("cannot connect to NATS at {}: {error}", settings.addresses())
+        })?;
+        Ok(Nats {
+            jetstream: jetstream::new(client.clone()),
+            client,
+            prefix: prefix.to_owned(),
+            connected,
+        })
+    }
+
+    fn stream_name(&self, kind: &str) -> String {
+        format!("{}_{kind}", self.prefix.replace('.', "_"))
+    }
+
+    /// Makes what is missing of the streams and consumers, which `store` then owns.
+    pub async fn claim(&self, store: &str) -> Result<Intake> {
+        if !self.client.server_info().jetstream {
+            bail!(Refusal("this NATS server has JetStream turned off; start it with `-js`".into()));
+        }
+        let fires = self
+            .stream(store, "fires", "fire.>", RetentionPolicy::WorkQueue, Duration::ZERO)
+            .await?;
+        let events = self
+            .stream(store, "events", "event.>", RetentionPolicy::Limits, Duration::ZERO)
+            .await?;
+        self.stream(
+            store,
+            "rejected",
+            REJECTED,
+            RetentionPolicy::Limits,
+            Duration::from_secs(30 * 86_400),
+        )
+        .await?;
+        let config = || pull::Config {
+            durable_name: Some(CONSUMER.into()),
+            ack_policy: AckPolicy::Explicit,
+            ack_wait: ACK_WAIT,
+            // Fires for an unknown target stay pending for a while, and must not hold up the rest.
+            max_ack_pending: 100_000,
+            ..Default::default()
+        };
+        Ok(Intake {
+            fires: fires.get_or_create_consumer(CONSUMER, config()).await?,
+            events: events.get_or_create_consumer(CONSUMER, config()).await?,
+        })
+    }
+
+    async fn stream(
+        &self,
+        store: &str,
+        kind: &str,
+        subject: &str,
+        retention: RetentionPolicy,
+        max_age: Duration,
+    ) -> Result<stream::Stream> {
+        let (name, owner) = (self.stream_name(kind), format!("Lattice store {store}"));
+        let config = stream::Config {
+            name: name.clone(),
+            description: Some(owner.clone()),
+            subjects: vec![format!("{}.{subject}", self.prefix)],
+            retention,
+            max_age,
+            discard: DiscardPolicy::New,
+            ..Default::default()
+        };
+        let stream = match self.jetstream.get_stream(&name).await {
+            Ok(stream) => stream,
+            Err(error) if matches!(error.kind(), GetStreamErrorKind::JetStream(error) if error.error_code() == ErrorCode::STREAM_NOT_FOUND) => {
+                self.jetstream
+                    .create_stream(config)
+                    .await
+                    .with_context(|| format!("cannot create the stream {name}"))?
+            }
+            Err(error) => {
+                return Err(error).with_context(|| format!("cannot look up the stream {name}"));
+            }
+        };
+        let mut found = stream.cached_info().config.clone();
+        match found.description.replace(owner.clone()).filter(|other| !other.is_empty()) {
+            None => drop(self.jetstream.update_stream(found).await?),
+            Some(other) if other == owner => {}
+            Some(other) => bail!(Refusal(format!(
+                "the NATS prefix `{}` belongs to another store (stream {name} says \"{other}\"; this is store {store}). \
+                 Use another --prefix, or --data with that store's folder. If that store is gone for good, clear the \
+                 description of the streams {}, or delete them",
+                self.prefix,
+                self.stream_name("*")
+            ))),
+        }
+        Ok(stream)
+    }
+
+    pub fn fits(&self, payload: &str) -> bool {
+        payload.len() + OVERHEAD <= self.client.max_payload()
+    }
+
+    /// What stands in for a payload that does not fit: its small fields, and where to get it all.
+    pub fn reference(id: &str, payload: &str) -> (String, String) {
+        let path = format!("{PAYLOADS_PATH}{id}");
+        let fields = serde_json::from_str::<serde_json::Map<_, _>>(payload)
+            .unwrap_or_default()
+            .into_iter()
+            .take(20);
+        let small = fields.filter(|(name, _)| name.len() < 40).map(|(name, value)| {
+            (name, if value.to_string().len() < 512 { value } else { Value::Null })
+        });
+        let mut stand_in = Value::Object(small.collect());
+        stand_in["ref"] = json!(path);
+        (path, stand_in.to_string())
+    }
+
+    /// Sends in order, and returns once the server has them all.
+    pub async fn send(&self, messages: Vec<Message>) -> Result<()> {
+        let connection =
+            || self.client.statistics().connects.load(std::sync::atomic::Ordering::Relaxed);
+        let (before, mut acks) = (connection(), Vec::new());
+        for mut message in messages {
+            let mut headers = HeaderMap::new();
+            headers.insert(async_nats::header::NATS_MESSAGE_ID, message.id.as_str());
+            if let Some(chain) = message.chain {
+                headers.insert(header::EVENT_ID, message.id.as_str());
+                headers.insert(header::ROOT, chain.root.to_string());
+                headers.insert(header::HOPS, chain.hops.to_string());
+            }
+            if !self.fits(&message.payload) {
+                let (path, stand_in) = Nats::reference(&message.id, &message.payload);
+                headers.insert(header::REFERENCE, path);
+                message.payload = stand_in;
+            }
+            let subject = format!("{}.{}", self.prefix, message.subject);
+            if message.event_name().is_some() || message.subject == REJECTED {
+                acks.push(
+                    self.jetstream
+                        .publish_with_headers(subject, headers, message.payload.into())
+                        .await?,
+                );
+            } else {
+                self.client.publish_with_headers(subject, headers, message.payload.into()).await?;
+            }
+        }
+        for ack in acks {
+            ack.await?;
+        }
+        // A plain publish has no ack, but the server handles one connection's messages in order.
+        self.jetstream.query_account().await?;
+        if connection() != before {
+            bail!("the connection was lost while sending");
+        }
+        Ok(())
+    }
+
+    /// The sequence up to which every event has been consumed, and when that stream was made.
+    pub async fn events_consumed(&self) -> Result<(u64, String)> {
+        let stream = self.jetstream.get_stream(self.stream_name("events")).await?;
+        Ok((
+            stream.consumer_info(CONSUMER).await?.ack_floor.stream_sequence,
+            stream.cached_info().created.to_string(),
+        ))
+    }
+
+    pub async fn trim_events(&self, up_to: u64) -> Result<()> {
+        self.jetstream
+            .get_stream_no_info(self.stream_name("events"))
+            .await?
+            .purge()
+            .sequence(up_to + 1)
+            .await?;
+        Ok(())
+    }
+}

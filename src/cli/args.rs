@@ -1,0 +1,142 @@
+//! The command line.
+
+use crate::bus;
+use crate::config::{Duration, EventName};
+use axum::http::uri::Authority;
+use clap::{Parser, Subcommand};
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+
+const EXIT_STATUS: &str = "Exit status: 0 done; 1 failed, partial or cancelled; 2 bad usage or config; 3 waiting for a decision.";
+
+/// Durable agent teams from a folder of YAML
+#[derive(Parser)]
+#[command(name = "lattice", version, after_help = EXIT_STATUS)]
+pub struct Args {
+    /// The project folder, which holds workflows/
+    #[arg(short = 'C', global = true, value_name = "DIR", default_value = ".")]
+    pub project: PathBuf,
+    /// The folder for the store and the token [default: .lattice in the project folder]
+    #[arg(long, global = true, env = "LATTICE_DATA", value_name = "DIR")]
+    pub data: Option<PathBuf>,
+    /// Print results as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run the daemon
+    Serve(Box<Serve>),
+    /// Run a workflow or agent, and print its answer. The same goal again resumes an unfinished run
+    Fire(Fire),
+    /// Publish an event
+    Emit {
+        name: String,
+        /// Text or JSON, or - for standard input
+        #[arg(default_value = "")]
+        payload: String,
+    },
+    /// Compile the project's files, with no network
+    Check,
+    /// List runs, newest first
+    Runs(Runs),
+    /// Show one run, with its plan, bids, prompts, times and usage
+    Show {
+        /// An id, a unique prefix of one, or `last`
+        run: String,
+    },
+    /// Print messages as they are published
+    Events {
+        /// A subject or an event's name, with NATS wildcards
+        subject: Option<String>,
+    },
+    /// Let a call run again, and wait for the run
+    Approve(Decide),
+    /// Count a call as failed, and wait for the run
+    Reject(Decide),
+    /// End a run, and stop its calls
+    Cancel {
+        /// An id, a unique prefix of one, or `last`
+        run: String,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Serve {
+    /// The address of the HTTP API
+    #[arg(long, env = "LATTICE_LISTEN", value_name = "HOST:PORT", default_value = "127.0.0.1:7420", value_parser = address)]
+    pub listen: SocketAddr,
+    /// Another name that the Host and Origin headers may carry, as behind a proxy
+    #[arg(long, env = "LATTICE_ALLOW_HOST", value_name = "HOST", value_delimiter = ',')]
+    pub allow_host: Vec<Authority>,
+    /// How long finished runs are kept
+    #[arg(long, env = "LATTICE_RETAIN", value_name = "DURATION", default_value = "30d")]
+    pub retain: Duration,
+    /// What every subject begins with
+    #[arg(long, env = "LATTICE_PREFIX", default_value = "lattice", value_parser = prefix)]
+    pub prefix: EventName,
+    #[command(flatten)]
+    pub nats: bus::Settings,
+}
+
+#[derive(clap::Args)]
+pub struct Fire {
+    /// A workflow's id or, failing that, an agent's
+    pub target: String,
+    /// What the run is for, or - for standard input
+    pub goal: String,
+    /// Data for the run, which templates see as `input`
+    #[arg(long, value_name = "JSON", value_parser = json)]
+    pub input: Option<serde_json::Value>,
+    /// Makes the fire idempotent: this key means this run, finished or not
+    #[arg(long)]
+    pub key: Option<String>,
+    /// Start a new run even if one with this goal could be resumed
+    #[arg(long)]
+    pub fresh: bool,
+    /// Print the run's id once it is on disk, and leave it to the daemon
+    #[arg(long)]
+    pub detach: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Runs {
+    #[arg(long, value_parser = ["queued", "running", "waiting", "completed", "partial", "failed", "cancelled"])]
+    pub status: Option<String>,
+    #[arg(long)]
+    pub target: Option<String>,
+    /// The most to list [default: 50, or with --json all]
+    #[arg(long, value_name = "N")]
+    pub limit: Option<std::num::NonZeroUsize>,
+}
+
+#[derive(clap::Args)]
+pub struct Decide {
+    /// An id, a unique prefix of one, or `last`
+    pub run: String,
+    /// Needed only if the run has several open
+    pub decision: Option<String>,
+    /// A note that is recorded with the decision
+    #[arg(long, value_name = "TEXT")]
+    pub answer: Option<String>,
+}
+
+fn address(text: &str) -> Result<SocketAddr, String> {
+    let found = text
+        .to_socket_addrs()
+        .map_err(|error| format!("{error}; write HOST:PORT, as in 127.0.0.1:7420"))?;
+    found.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| "this name has no address".into())
+}
+
+fn prefix(text: &str) -> Result<EventName, &'static str> {
+    EventName::try_from(text.to_owned())
+        .map_err(|_| "use letters, digits, `-` and `_`, in parts joined by dots")
+}
+
+fn json(text: &str) -> Result<serde_json::Value, String> {
+    serde_json::from_str(text.trim_start_matches('\u{feff}'))
+        .map_err(|error| format!("this is not JSON: {error}"))
+}

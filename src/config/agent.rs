@@ -1,0 +1,301 @@
+//! An entry of `agents:`, and which of its keys apply to which kind of agent.
+
+use super::diagnostic::{Diagnostic, Place, Source};
+use super::secrets::{Env, Setting};
+use super::template::{Expression, Template};
+use super::values::{Command, Duration, EventName, Id, Pattern, Schema};
+use super::yaml::{Kind, Yaml};
+use crate::text::Text;
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{self, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Map, Value};
+use std::num::{NonZeroU32, NonZeroU64};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Agent {
+    pub id: Id,
+    pub name: Option<String>,
+    pub description: Option<String>,
+    pub role: Role,
+    pub depends_on: Vec<Id>,
+    pub reacts_to: Vec<Reaction>,
+    pub emits: Vec<EventName>,
+    pub prompt: Option<Template>,
+    pub output_schema: Option<Schema>,
+
+    pub provider: Option<Id>,
+    pub model: Option<Setting>,
+    pub system_prompt: Option<Text>,
+    /// Read into `system_prompt` when the file is loaded.
+    pub system_prompt_file: Option<String>,
+    pub sampling: Option<Sampling>,
+    pub tools: Vec<Id>,
+    pub disallowed_tools: Vec<Id>,
+    pub max_turns: Option<NonZeroU32>,
+    pub token_budget: Option<TokenBudget>,
+
+    pub command: Option<Command>,
+    pub env: Env,
+    pub idempotent: bool,
+
+    pub retries: Option<u32>,
+    pub timeout: Option<Duration>,
+    pub call_timeout: Option<Duration>,
+
+    pub capabilities: Vec<String>,
+    pub cost_tier: Option<String>,
+
+    pub workers: Vec<Id>,
+    pub htn_methods_file: Option<String>,
+    pub coordinator: Coordination,
+
+    #[serde(skip)]
+    pub place: Place,
+}
+
+impl Agent {
+    pub fn has_model(&self) -> bool {
+        self.provider.is_some() && self.model.is_some()
+    }
+
+    pub fn granted_tools(&self) -> impl Iterator<Item = &Id> + Clone {
+        self.tools.iter().filter(|tool| !self.disallowed_tools.contains(tool))
+    }
+
+    pub fn call_timeout(&self) -> Duration {
+        self.call_timeout.unwrap_or(Duration(600_000))
+    }
+
+    pub fn max_turns(&self) -> u32 {
+        self.max_turns.map_or(if self.role == Role::Coordinator { 3 } else { 20 }, NonZeroU32::get)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    #[default]
+    Node,
+    Coordinator,
+    Worker,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Sampling {
+    temperature: Option<f64>,
+    top_p: Option<f64>,
+    top_k: Option<u32>,
+    min_p: Option<f64>,
+    frequency_penalty: Option<f64>,
+    presence_penalty: Option<f64>,
+    pub max_tokens: Option<NonZeroU64>,
+    pub extra_body: Map<String, Value>,
+}
+
+impl Sampling {
+    /// The settings that are given, under the names that both protocols use.
+    pub fn knobs(&self) -> Map<String, Value> {
+        let knobs = [
+            ("temperature", Value::from(self.temperature)),
+            ("top_p", self.top_p.into()),
+            ("top_k", self.top_k.into()),
+            ("min_p", self.min_p.into()),
+            ("frequency_penalty", self.frequency_penalty.into()),
+            ("presence_penalty", self.presence_penalty.into()),
+        ];
+        let given = knobs.into_iter().filter(|(_, value)| !value.is_null());
+        given.map(|(name, value)| (name.to_owned(), value)).collect()
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TokenBudget {
+    /// For all of the agent's calls in one run.
+    pub per_execution: Option<u64>,
+    pub per_call: Option<u64>,
+    pub overflow_policy: Overflow,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Overflow {
+    #[default]
+    Abort,
+    Warn,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Coordination {
+    pub mode: Mode,
+    pub instructions: Option<String>,
+    pub system_prompt: Option<String>,
+    /// In one plan from a model.
+    pub max_tasks: NonZeroU32,
+    pub max_parallel: NonZeroU32,
+    pub strict_assignees: bool,
+    pub adhoc_tools: Vec<Id>,
+    pub on_task_failure: OnTaskFailure,
+    /// By default `model`, or `join` for a coordinator without one.
+    pub synthesis: Option<Synthesis>,
+}
+
+impl Default for Coordination {
+    fn default() -> Coordination {
+        Coordination {
+            mode: Mode::Team,
+            instructions: None,
+            system_prompt: None,
+            max_tasks: const { NonZeroU32::new(12).unwrap() },
+            max_parallel: const { NonZeroU32::new(16).unwrap() },
+            strict_assignees: true,
+            adhoc_tools: Vec::new(),
+            on_task_failure: OnTaskFailure::Continue,
+            synthesis: None,
+        }
+    }
+}
+
+/// Both modes use the team: `auto` leaves the choice to Lattice, which has no other route.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    Auto,
+    Team,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OnTaskFailure {
+    Continue,
+    Fail,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Synthesis {
+    Model,
+    Join,
+}
+
+/// An entry of `reacts_to`: a name, or this long form.
+#[derive(Clone, Debug, Serialize)]
+pub struct Reaction {
+    pub event: Pattern,
+    pub when: Option<Expression>,
+    pub key: Option<Expression>,
+}
+
+impl<'de> Deserialize<'de> for Reaction {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Reaction, D::Error> {
+        struct Either;
+
+        impl<'de> Visitor<'de> for Either {
+            type Value = Reaction;
+
+            fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+                f.write_str(
+                    "an event\nwrite its name as text, or {event: NAME, when: EXPR, key: EXPR}",
+                )
+            }
+
+            fn visit_str<E: de::Error>(self, name: &str) -> Result<Reaction, E> {
+                let event = Pattern::try_from(name.to_owned()).map_err(E::custom)?;
+                Ok(Reaction { event, when: None, key: None })
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, entries: A) -> Result<Reaction, A::Error> {
+                #[derive(Deserialize)]
+                #[serde(deny_unknown_fields)]
+                struct Long {
+                    event: Pattern,
+                    when: Option<Expression>,
+                    key: Option<Expression>,
+                }
+                let Long { event, when, key } =
+                    Long::deserialize(MapAccessDeserializer::new(entries))?;
+                Ok(Reaction { event, when, key })
+            }
+        }
+
+        deserializer.deserialize_any(Either)
+    }
+}
+
+/// Why `key` would have no effect on `agent`, if it would have none.
+fn misfit(key: &str, agent: &Yaml) -> Option<&'static str> {
+    let role = agent.get("role").and_then(Yaml::text);
+    let (worker, coordinator) = (role == Some("worker"), role == Some("coordinator"));
+    let command = agent.get("command").is_some() && !coordinator;
+    match key {
+        "depends_on" | "reacts_to" | "emits" | "prompt" if worker => {
+            Some("a worker, which only runs a coordinator's tasks")
+        }
+        "capabilities" | "cost_tier" if !worker => Some("an agent without `role: worker`"),
+        "workers" | "htn_methods_file" | "coordinator" if !coordinator => {
+            Some("an agent without `role: coordinator`")
+        }
+        "command" if coordinator => Some("a coordinator"),
+        "env" | "idempotent" if !command => Some("an agent without `command`"),
+        "provider" | "model" | "system_prompt" | "system_prompt_file" | "sampling" | "tools"
+        | "disallowed_tools" | "max_turns" | "token_budget"
+            if command =>
+        {
+            Some("a command agent")
+        }
+        _ => None,
+    }
+}
+
+/// Gives `agent` each of `defaults` that it lacks and that applies to it.
+pub(super) fn inherit(agent: &mut Yaml, defaults: &Yaml) {
+    // These two decide what else applies.
+    let mut entries: Vec<_> = defaults.entries().collect();
+    entries.sort_by_key(|(key, _)| (key.text() != Some("role"), key.text() != Some("command")));
+    for (key, value) in entries {
+        let name = key.text().unwrap_or_default();
+        let overruled = match name {
+            "command" => agent.get("model").is_some(),
+            "system_prompt" => agent.get("system_prompt_file").is_some(),
+            "system_prompt_file" => agent.get("system_prompt").is_some(),
+            "tools" => agent.get("role").and_then(Yaml::text) == Some("coordinator"),
+            _ => false,
+        };
+        if !overruled && misfit(name, agent).is_none() {
+            fill(
+                agent,
+                key,
+                value,
+                matches!(name, "sampling" | "env" | "token_budget" | "coordinator"),
+            );
+        }
+    }
+}
+
+fn fill(map: &mut Yaml, key: &Yaml, value: &Yaml, by_field: bool) {
+    let Kind::Map(entries) = &mut map.kind else { return };
+    match entries.iter_mut().find(|(name, _)| name.text() == key.text()) {
+        None => entries.push((key.clone(), value.clone())),
+        Some((_, own)) if own.is_null() => *own = value.clone(),
+        Some((_, own)) if by_field => {
+            value.entries().for_each(|(key, value)| fill(own, key, value, false))
+        }
+        Some(_) => {}
+    }
+}
+
+/// A key that is accepted has an effect.
+pub(super) fn report_misfits(agent: &Yaml, source: &Source, errors: &mut Vec<Diagnostic>) {
+    for (key, value) in agent.entries() {
+        let name = key.text().unwrap_or_default();
+        if let Some(kind) = misfit(name, agent).filter(|_| value.items().next().is_some()) {
+            let error = source.locate(key.span).error(format!("`{name}` has no effect on {kind}"));
+            errors
+                .push(error.help(format!("remove `{name}`, or change what kind of agent this is")));
+        }
+    }
+}

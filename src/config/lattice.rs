@@ -1,0 +1,152 @@
+//! The whole project, checked: every reference in it resolves.
+
+use super::agent::{Agent, Reaction, Role};
+use super::diagnostic::Diagnostic;
+use super::methods::Method;
+use super::sections::{Provider, Tool, WebSearch, Workflow};
+use super::values::Id;
+use crate::failure::{Code, Failure};
+use crate::text::{excerpt, suggestion};
+use indexmap::{IndexMap, IndexSet};
+use serde_json::{Value, json};
+use std::collections::HashMap;
+use std::sync::Arc;
+
+#[derive(Default)]
+pub struct Lattice {
+    pub providers: IndexMap<Id, Arc<Provider>>,
+    /// In declared order.
+    pub agents: IndexMap<Id, Arc<Agent>>,
+    pub workflows: IndexMap<Id, Arc<Workflow>>,
+    pub tools: IndexMap<Id, Arc<Tool>>,
+    pub web_search: Option<Arc<WebSearch>>,
+    pub(super) methods: HashMap<String, Arc<[Method]>>,
+    pub(super) dependents: HashMap<Id, Vec<Id>>,
+    /// The workflows that each agent is the entry point of.
+    pub(super) entered: HashMap<Id, Vec<Arc<Workflow>>>,
+    /// What is wrong with the files as they are now.
+    pub errors: Vec<Diagnostic>,
+    pub warnings: Vec<Diagnostic>,
+    /// A broken file that may hold a policy. No run begins until it is fixed.
+    pub held_by: Option<String>,
+}
+
+impl Lattice {
+    /// The nodes that `workflow` runs, in declared order.
+    pub(super) fn nodes_of(&self, workflow: &Workflow) -> Vec<&Arc<Agent>> {
+        let is_node =
+            |id: &&Id| self.agents.get(*id).is_some_and(|agent| agent.role != Role::Worker);
+        let mut ids: IndexSet<&Id> = workflow.agents.iter().filter(is_node).collect();
+        let follow_edges = ids.is_empty();
+        ids.extend(&workflow.entry_point);
+        let mut next = 0;
+        while let Some(id) = ids.get_index(next).filter(|_| follow_edges) {
+            ids.extend(self.dependents.get(*id).into_iter().flatten());
+            next += 1;
+        }
+        let mut nodes: Vec<_> = ids.into_iter().filter_map(|id| self.agents.get_full(id)).collect();
+        nodes.sort_by_key(|(position, ..)| *position);
+        nodes.into_iter().map(|(.., agent)| agent).collect()
+    }
+
+    fn workflows_entered_at(&self, agent: &Agent) -> impl Iterator<Item = &Workflow> {
+        self.entered.get(&agent.id).into_iter().flatten().map(|workflow| &**workflow)
+    }
+
+    /// The coordinator's own workers, or else the fired workflow's, or else those of its workflows.
+    pub(super) fn pool(&self, coordinator: &Agent, fired: &Workflow) -> Vec<&Arc<Agent>> {
+        let workers = |ids: &mut dyn Iterator<Item = &Id>| {
+            let agents =
+                ids.collect::<IndexSet<_>>().into_iter().filter_map(|id| self.agents.get(id));
+            Some(agents.filter(|agent| agent.role == Role::Worker).collect::<Vec<_>>())
+                .filter(|pool| !pool.is_empty())
+        };
+        workers(&mut coordinator.workers.iter())
+            .or_else(|| workers(&mut fired.agents.iter()))
+            .or_else(|| {
+                workers(
+                    &mut self
+                        .workflows_entered_at(coordinator)
+                        .flat_map(|workflow| &workflow.agents),
+                )
+            })
+            .unwrap_or_default()
+    }
+
+    /// Found as the pool is.
+    pub(super) fn methods_of(
+        &self,
+        coordinator: &Agent,
+        fired: &Workflow,
+    ) -> Option<&Arc<[Method]>> {
+        let entered = || {
+            self.workflows_entered_at(coordinator)
+                .find_map(|workflow| workflow.htn_methods_file.as_ref())
+        };
+        self.methods.get(
+            coordinator
+                .htn_methods_file
+                .as_ref()
+                .or(fired.htn_methods_file.as_ref())
+                .or_else(entered)?,
+        )
+    }
+
+    /// Each target that reacts to events, and whether it is an agent.
+    pub fn reactors(&self) -> impl Iterator<Item = (&Id, bool, &[Reaction])> {
+        let workflows =
+            self.workflows.values().map(|workflow| (&workflow.id, false, &workflow.reacts_to[..]));
+        let agents = self.agents.values().map(|agent| (&agent.id, true, &agent.reacts_to[..]));
+        workflows.chain(agents).filter(|(.., reactions)| !reactions.is_empty())
+    }
+
+    pub fn unknown_target(&self, target: &str) -> Failure {
+        let nodes = self.agents.values().filter(|agent| agent.role != Role::Worker);
+        let hint = suggestion(
+            target,
+            self.workflows.keys().chain(nodes.map(|agent| &agent.id)).map(|id| &**id),
+        );
+        let mut message =
+            format!("no workflow or agent is called `{}`; {hint}", excerpt(target, 80));
+        if let Some(first) = self.errors.first() {
+            message += &format!("\nIt may be left out because of this:\n{first}");
+        }
+        Code::UnknownTarget.because(message)
+    }
+
+    /// The errors as one refusal, if there are any.
+    pub fn refusal(&self) -> Option<Failure> {
+        let errors: Vec<_> = self.errors.iter().map(Diagnostic::to_string).collect();
+        let count = if errors.len() == 1 {
+            "an error".to_owned()
+        } else {
+            format!("{} errors", errors.len())
+        };
+        (!errors.is_empty()).then(|| {
+            Code::ConfigInvalid
+                .because(format!("the files have {count}\n\n{}", errors.join("\n\n")))
+        })
+    }
+
+    pub fn overview(&self) -> Value {
+        let describe = |agent: &Arc<Agent>| {
+            json!({"id": agent.id, "name": agent.name, "description": agent.description, "role": agent.role,
+                   "depends_on": agent.depends_on, "reacts_to": agent.reacts_to, "emits": agent.emits})
+        };
+        let (workers, nodes): (Vec<_>, Vec<_>) =
+            self.agents.values().partition(|agent| agent.role == Role::Worker);
+        let workflows = self.workflows.values().map(|workflow| {
+            json!({"id": workflow.id, "name": workflow.name, "description": workflow.description,
+                   "entry_point": workflow.entry_point, "agents": workflow.agents,
+                   "reacts_to": workflow.reacts_to, "emits": workflow.emits})
+        });
+        json!({
+            "nodes": nodes.into_iter().map(describe).collect::<Value>(),
+            "workers": workers.into_iter().map(describe).collect::<Value>(),
+            "workflows": workflows.collect::<Value>(),
+            "errors": self.errors,
+            "warnings": self.warnings,
+            "held_by": self.held_by,
+        })
+    }
+}

@@ -1,0 +1,411 @@
+//! Checks the files against each other, and builds the lattice from what holds together.
+
+use super::agent::{Agent, Role};
+use super::diagnostic::{Cursor, Diagnostic, Location};
+use super::file::Content;
+use super::lattice::Lattice;
+use super::methods::Method;
+use super::sections::{Provider, WEB_SEARCH, Workflow};
+use super::template::Scope;
+use super::values::Id;
+use crate::graph;
+use indexmap::IndexMap;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+/// A suggestion compares a name with all others, so only the first faults get one.
+const SUGGESTIONS: usize = 100;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Section {
+    Provider,
+    Agent,
+    Workflow,
+    Tool,
+}
+
+pub(super) type Item = (Section, Id);
+
+pub(super) struct Fault {
+    pub error: Diagnostic,
+    /// The files that take part, the likeliest culprit first.
+    pub files: Vec<usize>,
+    /// What was referred to and not found.
+    pub missing: Option<Item>,
+    /// What cannot run because of this.
+    pub item: Option<Item>,
+}
+
+impl Content {
+    pub(super) fn declares(&self, (section, id): &Item) -> bool {
+        match section {
+            Section::Provider => self.providers.iter().any(|(name, _)| name == id),
+            Section::Agent => self.agents.iter().any(|agent| agent.id == *id),
+            Section::Workflow => self.workflows.iter().any(|workflow| workflow.id == *id),
+            Section::Tool => self.tools.iter().any(|tool| tool.id == *id),
+        }
+    }
+}
+
+/// Links `files`, less the items in `left_out`.
+pub(super) fn link(files: &[&Content], left_out: &HashSet<Item>) -> (Lattice, Vec<Fault>) {
+    let mut notes = Notes { left_out, homes: HashMap::new(), faults: Vec::new() };
+    let lattice = gather(files, &mut notes);
+    let mut linker = Linker { lattice: &lattice, notes };
+    for agent in lattice.agents.values() {
+        linker.agent(agent);
+    }
+    for workflow in lattice.workflows.values() {
+        linker.workflow(workflow);
+    }
+    linker.cycles();
+    let faults = linker.notes.faults;
+    (lattice, faults)
+}
+
+struct Notes<'a> {
+    left_out: &'a HashSet<Item>,
+    /// The file that declares each item, and the place in it.
+    homes: HashMap<Item, (usize, Cursor<'a>)>,
+    faults: Vec<Fault>,
+}
+
+impl<'a> Notes<'a> {
+    fn declare<T>(
+        &mut self,
+        into: &mut IndexMap<Id, Arc<T>>,
+        item: Item,
+        value: &Arc<T>,
+        file: usize,
+        at: Cursor<'a>,
+    ) {
+        if let Some(&(first_file, first)) = self.homes.get(&item) {
+            let error = at.error(format!("duplicate id `{}`", item.1)).also(first.location());
+            self.clash(
+                error.help("ids are shared by all files; rename one of the two"),
+                file,
+                first_file,
+            );
+        } else if !self.left_out.contains(&item) {
+            into.insert(item.1.clone(), value.clone());
+            self.homes.insert(item, (file, at));
+        }
+    }
+
+    fn clash(&mut self, error: Diagnostic, file: usize, first_file: usize) {
+        self.faults.push(Fault { error, files: vec![file, first_file], missing: None, item: None });
+    }
+}
+
+fn gather<'a>(files: &[&'a Content], notes: &mut Notes<'a>) -> Lattice {
+    let mut lattice = Lattice::default();
+    let mut search_file = 0;
+    for (file, content) in files.iter().enumerate() {
+        for (name, provider) in &content.providers {
+            notes.declare(
+                &mut lattice.providers,
+                (Section::Provider, name.clone()),
+                provider,
+                file,
+                provider.place.at(),
+            );
+        }
+        for agent in &content.agents {
+            notes.declare(
+                &mut lattice.agents,
+                (Section::Agent, agent.id.clone()),
+                agent,
+                file,
+                agent.place.at().key("id"),
+            );
+        }
+        for workflow in &content.workflows {
+            let item = (Section::Workflow, workflow.id.clone());
+            notes.declare(
+                &mut lattice.workflows,
+                item,
+                workflow,
+                file,
+                workflow.place.at().key("id"),
+            );
+        }
+        for tool in &content.tools {
+            notes.declare(
+                &mut lattice.tools,
+                (Section::Tool, tool.id.clone()),
+                tool,
+                file,
+                tool.place.at().key("id"),
+            );
+        }
+        for search in &content.web_search {
+            if let Some(first) = &lattice.web_search {
+                let error = search
+                    .place
+                    .at()
+                    .error("`web_search` is set twice")
+                    .also(first.place.at().location());
+                notes.clash(error.help("keep one of the two"), file, search_file);
+            } else {
+                (lattice.web_search, search_file) = (Some(search.clone()), file);
+            }
+        }
+        lattice.methods.extend(content.methods.clone());
+    }
+    for name in Provider::BUILT_IN.map(Id::known) {
+        if !notes.left_out.contains(&(Section::Provider, name.clone())) {
+            let usual = Provider::built_in(&name).unwrap_or_default();
+            lattice.providers.entry(name).or_insert(Arc::new(usual));
+        }
+    }
+    for agent in lattice.agents.values() {
+        for need in &agent.depends_on {
+            lattice.dependents.entry(need.clone()).or_default().push(agent.id.clone());
+        }
+    }
+    for workflow in lattice.workflows.values() {
+        if let Some(entry) = &workflow.entry_point {
+            lattice.entered.entry(entry.clone()).or_default().push(workflow.clone());
+        }
+    }
+    lattice
+}
+
+struct Linker<'a, 'l> {
+    lattice: &'l Lattice,
+    notes: Notes<'a>,
+}
+
+impl<'l> Linker<'_, 'l> {
+    /// `others` are the agents whose change could equally have caused the fault.
+    fn fault<'i>(
+        &mut self,
+        item: &Item,
+        error: Diagnostic,
+        others: impl IntoIterator<Item = &'i Id>,
+    ) -> &mut Fault {
+        let others = others.into_iter().map(|id| (Section::Agent, id.clone()));
+        let files = [item.clone()]
+            .into_iter()
+            .chain(others)
+            .filter_map(|item| Some(self.notes.homes.get(&item)?.0));
+        let fault =
+            Fault { error, files: files.collect(), missing: None, item: Some(item.clone()) };
+        self.notes.faults.push(fault);
+        self.notes.faults.last_mut().expect("just pushed")
+    }
+
+    fn unknown<'n>(
+        &mut self,
+        item: &Item,
+        what: &str,
+        missing: Item,
+        at: Location,
+        known: impl Iterator<Item = &'n str>,
+    ) {
+        let error = match self.notes.faults.len() {
+            ..SUGGESTIONS => at.unknown(what, &missing.1, known),
+            _ => at.error(format!("unknown {what} `{}`", missing.1)),
+        };
+        self.fault(item, error, []).missing = Some(missing);
+    }
+
+    fn find_agent(
+        &mut self,
+        item: &Item,
+        what: &str,
+        id: &Id,
+        at: Cursor,
+    ) -> Option<&'l Arc<Agent>> {
+        let agents = &self.lattice.agents;
+        if !agents.contains_key(id) {
+            let known = agents
+                .keys()
+                .map(|id| &**id)
+                .filter(|known| item.0 != Section::Agent || **known != *item.1);
+            self.unknown(item, what, (Section::Agent, id.clone()), at.item(id).location(), known);
+        }
+        agents.get(id)
+    }
+
+    fn expect_node(&mut self, item: &Item, what: &str, id: &Id, at: Cursor) {
+        if self.find_agent(item, what, id, at).is_some_and(|agent| agent.role == Role::Worker) {
+            let error = at.item(id).error(format!("the {what} `{id}` is a worker, not a node"));
+            self.fault(
+                item,
+                error.help("name its coordinator, or remove its `role: worker`"),
+                [id],
+            );
+        }
+    }
+
+    fn expect_worker(&mut self, item: &Item, id: &Id, at: Cursor) {
+        if self.find_agent(item, "worker", id, at).is_some_and(|agent| agent.role != Role::Worker) {
+            let error = at.item(id).error(format!("`{id}` is not a worker"));
+            self.fault(item, error.help("give it `role: worker`"), [id]);
+        }
+    }
+
+    fn expect_tools(&mut self, item: &Item, ids: &[Id], at: Cursor) {
+        let tools = &self.lattice.tools;
+        for id in ids.iter().filter(|id| ***id != *WEB_SEARCH && !tools.contains_key(*id)) {
+            let known = tools.keys().map(|id| &**id).chain([WEB_SEARCH]);
+            self.unknown(item, "tool", (Section::Tool, id.clone()), at.item(id).location(), known);
+        }
+    }
+
+    fn agent(&mut self, agent: &Agent) {
+        let (item, at, lattice) =
+            ((Section::Agent, agent.id.clone()), agent.place.at(), self.lattice);
+        for id in &agent.depends_on {
+            self.expect_node(&item, "dependency", id, at.key("depends_on"));
+        }
+        for id in &agent.workers {
+            self.expect_worker(&item, id, at.key("workers"));
+        }
+        if let Some(name) =
+            agent.provider.as_ref().filter(|name| !lattice.providers.contains_key(*name))
+        {
+            let known = lattice.providers.keys().map(|id| &**id);
+            self.unknown(
+                &item,
+                "provider",
+                (Section::Provider, name.clone()),
+                at.key("provider").location(),
+                known,
+            );
+        }
+        self.expect_tools(&item, &agent.tools, at.key("tools"));
+        self.expect_tools(&item, &agent.disallowed_tools, at.key("disallowed_tools"));
+        self.expect_tools(
+            &item,
+            &agent.coordinator.adhoc_tools,
+            at.key("coordinator").key("adhoc_tools"),
+        );
+        self.methods(&item, &agent.htn_methods_file);
+        let gives_methods = |workflow: &Arc<Workflow>| {
+            workflow.htn_methods_file.is_some()
+                && lattice.nodes_of(workflow).iter().any(|node| node.id == agent.id)
+        };
+        if agent.role == Role::Coordinator
+            && agent.model.is_none()
+            && agent.provider.is_none()
+            && agent.htn_methods_file.is_none()
+            && !lattice.workflows.values().any(gives_methods)
+        {
+            let error = at
+                .key("id")
+                .error(format!("the coordinator `{}` has nothing to plan with", agent.id));
+            self.fault(
+                &item,
+                error.help("give it `provider` and `model`, or an `htn_methods_file`"),
+                [],
+            );
+        }
+    }
+
+    fn methods(&mut self, item: &Item, name: &Option<String>) {
+        let methods = name.as_ref().and_then(|name| self.lattice.methods.get(name));
+        for (subtask, at) in
+            methods.into_iter().flat_map(|methods| methods.iter()).flat_map(Method::placed_subtasks)
+        {
+            subtask.assignee.iter().for_each(|id| self.expect_worker(item, id, at.key("assignee")));
+            self.expect_tools(item, &subtask.tools, at.key("tools"));
+        }
+    }
+
+    fn workflow(&mut self, workflow: &Workflow) {
+        let (item, at, lattice) =
+            ((Section::Workflow, workflow.id.clone()), workflow.place.at(), self.lattice);
+        let before = self.notes.faults.len();
+        workflow
+            .entry_point
+            .iter()
+            .for_each(|id| self.expect_node(&item, "entry point", id, at.key("entry_point")));
+        let listed: Vec<_> = workflow
+            .agents
+            .iter()
+            .filter_map(|id| self.find_agent(&item, "agent", id, at.key("agents")))
+            .collect();
+        self.methods(&item, &workflow.htn_methods_file);
+        if self.notes.faults.len() > before {
+            return;
+        }
+        let nodes = lattice.nodes_of(workflow);
+        let ids: Vec<Id> = nodes.iter().map(|node| node.id.clone()).collect();
+        let in_run: HashSet<_> = ids.iter().collect();
+        if nodes.is_empty() && !listed.is_empty() {
+            let error = at
+                .key("agents")
+                .error(format!("the workflow `{}` lists only workers", workflow.id));
+            self.fault(
+                &item,
+                error.help("name their coordinator as `entry_point`"),
+                &workflow.agents,
+            );
+            return;
+        }
+        for node in listed.iter().filter(|node| {
+            node.role != Role::Worker && Some(&node.id) != workflow.entry_point.as_ref()
+        }) {
+            for need in node
+                .depends_on
+                .iter()
+                .filter(|need| !in_run.contains(need) && lattice.agents.contains_key(*need))
+            {
+                let error = at.key("agents").item(&node.id).error(format!(
+                    "`{}` depends on `{need}`, which this workflow does not list",
+                    node.id
+                ));
+                self.fault(&item, error.help(format!("add `{need}` to `agents`")), [&node.id]);
+            }
+        }
+        let for_a_team = [
+            ("htn_methods_file", workflow.htn_methods_file.is_some(), "methods"),
+            ("agents", listed.iter().any(|agent| agent.role == Role::Worker), "workers"),
+        ];
+        let coordinated = nodes.iter().any(|node| node.role == Role::Coordinator);
+        for (key, _, what) in for_a_team.into_iter().filter(|(_, given, _)| *given && !coordinated)
+        {
+            let error = at
+                .key(key)
+                .error(format!("no coordinator runs in this workflow to use its {what}"));
+            self.fault(
+                &item,
+                error.help("give its entry point `role: coordinator`"),
+                &workflow.entry_point,
+            );
+        }
+        let mut errors = Vec::new();
+        let scope = Scope { names: &["goal", "input", "deps"], deps: Some(&ids) };
+        workflow
+            .output
+            .iter()
+            .for_each(|output| output.check(&scope, at.key("output"), &mut errors));
+        for error in errors {
+            self.fault(&item, error, &ids);
+        }
+    }
+
+    fn cycles(&mut self) {
+        let agents = &self.lattice.agents;
+        let needs = agents.values().map(|agent| {
+            agent.depends_on.iter().filter_map(|id| agents.get_index_of(id)).collect()
+        });
+        for cycle in graph::cycles(&needs.collect::<Vec<_>>()) {
+            let (first, ids) = (&agents[cycle[0]], cycle.iter().map(|&index| &agents[index].id));
+            let path: Vec<&str> = ids.clone().map(|id| &**id).collect();
+            let error = first
+                .place
+                .at()
+                .key("depends_on")
+                .item(path[1])
+                .error(format!("dependencies form a cycle: {}", path.join(" → ")));
+            self.fault(
+                &(Section::Agent, first.id.clone()),
+                error.help("remove one of these dependencies"),
+                ids,
+            );
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! From a folder of YAML to a checked, immutable [`Lattice`].
+//!
+//! `yaml` and `reader` turn text into the types of `agent`, `sections` and `methods`; `file` checks
+//! one file; `link` checks the files against each other; `loader` chooses which version of each
+//! file is live; `definition` cuts out what one run needs.
+
+mod agent;
+mod definition;
+mod diagnostic;
+mod file;
+mod lattice;
+mod link;
+mod loader;
+mod methods;
+mod reader;
+mod scan;
+mod scripts;
+mod secrets;
+mod sections;
+mod template;
+mod values;
+mod watch;
+mod yaml;
+
+pub use agent::*;
+pub use definition::{Definition, Node};
+pub use lattice::Lattice;
+pub use loader::{Fallback, Loader};
+pub use methods::{Method, Subtask};
+pub use secrets::{Env, Secrets};
+pub use sections::*;
+pub use template::{Template, to_template_value};
+pub use values::*;
+pub use watch::Watcher;
+
+#[cfg(test)]
+pub use loader::compile_for_test;

@@ -1,0 +1,194 @@
+//! Connection settings: `${NAME}` references, and the secrets behind them.
+//!
+//! A secret that is typed into a file is swapped for a reference as the file is read, so no config
+//! value holds one and none can be serialized.
+
+use crate::digest::Digest;
+use crate::failure::{Code, Result};
+use regex::{Captures, Regex};
+use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{LazyLock, RwLock};
+
+static VARIABLE: LazyLock<Regex> =
+    LazyLock::new(|| regex(r"\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}"));
+const SECRET_NAME: &str = "(?i-u:key|token|secret|password|passwd|credentials|authorization)";
+static ENDS_AS_SECRET: LazyLock<Regex> = LazyLock::new(|| regex(&format!("{SECRET_NAME}$")));
+const SEALED: &str = "sealed:";
+/// A shorter value is a placeholder such as `none`, and scrubbing it would damage ordinary text.
+const SHORTEST_SCRUBBED: usize = 8;
+
+fn regex(pattern: &str) -> Regex {
+    Regex::new(pattern).expect("a fixed pattern")
+}
+
+/// Hides what may be a typed secret in a source line, keeping its width.
+pub(super) fn mask_line(line: &str) -> String {
+    static TYPED: LazyLock<Regex> = LazyLock::new(|| {
+        regex(&format!(
+            r#"({SECRET_NAME}[a-z]?["']? *[:=] *["']?(?:Bearer )?|://[^/: ]+:)([^ ,"'}}@$/][^ ,"'}}@]{{7,}})"#
+        ))
+    });
+    let mask = |found: &Captures| format!("{}{}", &found[1], "*".repeat(found[2].chars().count()));
+    TYPED.replace_all(line, mask).into_owned()
+}
+
+/// Text in which `${NAME}` and `${NAME:-default}` stand for environment variables.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Setting(String);
+
+pub type Env = BTreeMap<String, Setting>;
+
+impl From<&str> for Setting {
+    fn from(text: &str) -> Setting {
+        Setting(text.to_owned())
+    }
+}
+
+fn variable(found: &Captures) -> Option<String> {
+    let default = found.get(2).map(|default| default.as_str().to_owned());
+    match std::env::var(&found[1]) {
+        Ok(value) if !value.is_empty() || default.is_none() => Some(value),
+        _ => default,
+    }
+}
+
+impl Setting {
+    pub fn as_written(&self) -> &str {
+        &self.0
+    }
+
+    pub fn unset_variables(&self) -> impl Iterator<Item = String> {
+        let unset = VARIABLE.captures_iter(&self.0).filter(|found| variable(found).is_none());
+        unset.map(|found| found[1].to_owned())
+    }
+
+    pub fn expand(&self) -> Result<Cow<'_, str>> {
+        if !self.0.contains("${") {
+            return Ok(Cow::Borrowed(&self.0));
+        }
+        if let Some(name) = self.unset_variables().next() {
+            return Err(Code::VariableUnset.because(format!(
+                "the variable {name} is not set; export it where Lattice runs, or write ${{{name}:-default}}"
+            )));
+        }
+        Ok(VARIABLE.replace_all(&self.0, |found: &Captures| variable(found).unwrap_or_default()))
+    }
+
+    /// Whether this is a credential, judging by the `name` that it stands under and by its text.
+    pub fn is_secret(&self, name: &str) -> bool {
+        self.0.starts_with(SEALED)
+            || ENDS_AS_SECRET.is_match(name)
+            || VARIABLE.captures_iter(&self.0).any(|found| ENDS_AS_SECRET.is_match(&found[1]))
+            || url_password(&self.0).is_some()
+    }
+}
+
+fn url_password(url: &str) -> Option<&str> {
+    let authority = url.split_once("://")?.1.split('/').next()?;
+    Some(authority.rsplit_once('@')?.0.split_once(':')?.1)
+}
+
+/// Every secret that this process has seen. It only grows: a run may outlive a file.
+#[derive(Default)]
+pub struct Secrets(RwLock<Known>);
+
+#[derive(Default)]
+struct Known {
+    typed: HashMap<String, Setting>,
+    /// Longest first, so that a secret inside another leaves no remainder.
+    values: Vec<String>,
+}
+
+fn reference(text: &str) -> String {
+    format!("{SEALED}{}:{}", text.len(), Digest::of([text]))
+}
+
+impl Secrets {
+    fn known(&self) -> std::sync::RwLockReadGuard<'_, Known> {
+        self.0.read().expect("no panic holds this lock")
+    }
+
+    pub fn protect(&self, value: &str) {
+        if value.len() >= SHORTEST_SCRUBBED
+            && !self.known().values.iter().any(|known| known == value)
+        {
+            let values = &mut self.0.write().expect("no panic holds this lock").values;
+            values.push(value.to_owned());
+            values.sort_by_key(|value| std::cmp::Reverse(value.len()));
+        }
+    }
+
+    /// Replaces a typed secret by a reference.
+    pub(super) fn seal(&self, name: &str, setting: &mut Setting) {
+        if !setting.is_secret(name) {
+            return;
+        }
+        let bare = VARIABLE
+            .captures(&setting.0)
+            .is_some_and(|found| found[0] == setting.0 && found.get(2).is_none());
+        if !bare {
+            let sealed = Setting(reference(&setting.0));
+            let typed = std::mem::replace(setting, sealed);
+            self.0
+                .write()
+                .expect("no panic holds this lock")
+                .typed
+                .insert(setting.0.clone(), typed);
+        }
+        // An unset variable has no value to protect; `check` warns of it.
+        let _ = self.reveal(name, setting);
+    }
+
+    /// After a restart, finds the secret behind a stored reference in a file that no longer parses.
+    pub(super) fn recover(&self, name: &str, setting: &Setting, text: &str) {
+        let length = setting
+            .0
+            .strip_prefix(SEALED)
+            .and_then(|rest| rest.split(':').next()?.parse::<usize>().ok());
+        let Some(length) = length.filter(|_| !self.known().typed.contains_key(&setting.0)) else {
+            return;
+        };
+        let starts = text.match_indices([' ', '"', '\'', ':']).map(|(at, _)| at + 1);
+        let mut candidates = starts.filter_map(|start| text.get(start..start + length));
+        if let Some(typed) = candidates.find(|candidate| reference(candidate) == setting.0) {
+            self.seal(name, &mut Setting::from(typed));
+        }
+    }
+
+    /// The setting as it was typed, if this process has seen it.
+    pub(super) fn unseal(&self, setting: &Setting) -> Option<Setting> {
+        if setting.0.starts_with(SEALED) {
+            self.known().typed.get(&setting.0).cloned()
+        } else {
+            Some(setting.clone())
+        }
+    }
+
+    /// The value to use. If it is a secret, it is scrubbed from now on.
+    pub fn reveal(&self, name: &str, setting: &Setting) -> Result<String> {
+        let typed = self.unseal(setting).ok_or_else(|| {
+            Code::VariableUnset.because(format!(
+                "the `{name}` that this run began with is in no file any more; put it back"
+            ))
+        })?;
+        let value = typed.expand()?.into_owned();
+        if setting.is_secret(name) || url_password(&value).is_some() {
+            self.protect(
+                url_password(&value).or(value.strip_prefix("Bearer ")).unwrap_or(&value).trim(),
+            );
+        }
+        Ok(value)
+    }
+
+    pub fn scrub<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        let mut text = Cow::Borrowed(text);
+        for value in &self.known().values {
+            if text.contains(value) {
+                text = Cow::Owned(text.replace(value, "[secret]"));
+            }
+        }
+        text
+    }
+}

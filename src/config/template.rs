@@ -1,0 +1,165 @@
+//! Templates and expressions. Values are data: they are never evaluated in their turn.
+
+use super::diagnostic::{Cursor, Diagnostic};
+use super::values::Id;
+use crate::failure::{Code, Result};
+use crate::text::{excerpt, suggestion};
+use minijinja::syntax::SyntaxConfig;
+use minijinja::value::Serde;
+use minijinja::{AutoEscape, Environment, UndefinedBehavior, Value};
+use serde::{Deserialize, Serialize};
+use std::sync::LazyLock;
+
+fn environment(undefined: UndefinedBehavior) -> Environment<'static> {
+    let mut environment = Environment::new();
+    environment.set_undefined_behavior(undefined);
+    environment.set_auto_escape_callback(|_| AutoEscape::None);
+    environment.set_debug(true);
+    let syntax = SyntaxConfig::builder().keep_trailing_newline(true).build();
+    environment.set_syntax(syntax.expect("the default delimiters"));
+    environment.set_fuel(Some(5_000_000));
+    environment
+}
+
+static STRICT: LazyLock<Environment> = LazyLock::new(|| environment(UndefinedBehavior::Strict));
+/// For conditions, where a missing field is false.
+static LENIENT: LazyLock<Environment> = LazyLock::new(|| environment(UndefinedBehavior::Chainable));
+
+pub fn to_template_value(value: &impl Serialize) -> Value {
+    Value::from(Serde(value))
+}
+
+fn describe(error: &minijinja::Error, source: &str) -> String {
+    let mut text = error.kind().to_string();
+    text.extend(error.detail().map(|detail| format!(": {}", excerpt(detail, 200))));
+    let part = error.range().and_then(|range| source.get(range));
+    text.extend(part.map(|part| format!(", at `{}`", excerpt(part, 60))));
+    text
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Template(String);
+
+impl TryFrom<String> for Template {
+    type Error = String;
+
+    fn try_from(source: String) -> Result<Template, String> {
+        let template = Template(source);
+        if !template.is_plain()
+            && let Err(error) = STRICT.template_from_str(&template.0)
+        {
+            return Err(format!(
+                "this template does not parse: {}\nclose each `{{{{ }}}}` and `{{% %}}`; put literal braces between {{% raw %}} and {{% endraw %}}",
+                describe(&error, &template.0)
+            ));
+        }
+        Ok(template)
+    }
+}
+
+/// The names that a template may use.
+pub struct Scope<'a> {
+    pub names: &'a [&'a str],
+    /// What `deps` holds, where that is known.
+    pub deps: Option<&'a [Id]>,
+}
+
+impl Template {
+    pub fn source(&self) -> &str {
+        &self.0
+    }
+
+    /// Text with no tag is taken as it is, so a shell's `${#name}` opens no comment.
+    pub fn is_plain(&self) -> bool {
+        !self.0.contains("{{") && !self.0.contains("{%")
+    }
+
+    pub fn render(&self, scope: &Value) -> Result<String> {
+        if self.is_plain() {
+            return Ok(self.0.clone());
+        }
+        STRICT.render_str(&self.0, scope.clone()).map_err(|error| self.failure(&error))
+    }
+
+    /// As `render`, but one whole `{{ expression }}` keeps its type.
+    pub fn evaluate(&self, scope: &Value) -> Result<Value> {
+        let inner = self.0.strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}"));
+        let value =
+            inner.and_then(|inner| STRICT.compile_expression(inner).ok()?.eval(scope.clone()).ok());
+        match value {
+            Some(value) if !value.is_undefined() => Ok(value),
+            _ => self.render(scope).map(Value::from),
+        }
+    }
+
+    fn failure(&self, error: &minijinja::Error) -> crate::failure::Failure {
+        let (what, source) = (describe(error, &self.0), excerpt(&self.0, 80));
+        Code::TemplateError.because(format!("{what}, in the template `{source}`"))
+    }
+
+    /// Reports the names that are sure to be undefined when the template is rendered.
+    pub(super) fn check(&self, scope: &Scope, at: Cursor, errors: &mut Vec<Diagnostic>) {
+        if self.is_plain() {
+            return;
+        }
+        let Ok(template) = STRICT.template_from_str(&self.0) else { return };
+        let mut faults = Vec::new();
+        for path in template.undeclared_variables(true) {
+            let mut parts = path.split('.');
+            let (name, field) = (parts.next().unwrap_or_default(), parts.next());
+            if let ("deps", Some(field), Some(deps)) = (name, field, scope.deps) {
+                if let Some(dashed) = deps.iter().find(|id| id.starts_with(&format!("{field}-")))
+                    && self.0.contains(&format!("deps.{dashed}"))
+                {
+                    let error = at.error(format!("`deps.{dashed}` reads as a subtraction"));
+                    return errors.push(error.help(format!("write deps['{dashed}']")));
+                }
+                if !deps.iter().any(|id| **id == *field) {
+                    let error = at.error(format!("`deps.{field}` is not a dependency here"));
+                    faults.push(error.help(suggestion(field, deps.iter().map(|id| &**id))));
+                }
+            } else if !scope.names.contains(&name)
+                && STRICT.globals().all(|global| global.0 != name)
+            {
+                faults.push(at.location().unknown(
+                    "template name",
+                    name,
+                    scope.names.iter().copied(),
+                ));
+            }
+        }
+        errors.append(&mut faults);
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Expression(String);
+
+impl TryFrom<String> for Expression {
+    type Error = String;
+
+    fn try_from(source: String) -> Result<Expression, String> {
+        if let Err(error) = LENIENT.compile_expression(&source) {
+            let error = describe(&error, &source);
+            return Err(format!(
+                "this expression does not parse: {error}\nwrite it without braces, as in input.level == 'high'"
+            ));
+        }
+        Ok(Expression(source))
+    }
+}
+
+impl Expression {
+    pub fn evaluate(&self, scope: &Value) -> Result<Value> {
+        let value = LENIENT.compile_expression(&self.0).and_then(|code| code.eval(scope.clone()));
+        value.map_err(|error| {
+            Code::TemplateError.because(format!("{}, in `{}`", describe(&error, &self.0), self.0))
+        })
+    }
+
+    pub(super) fn check(&self, names: &[&str], at: Cursor, errors: &mut Vec<Diagnostic>) {
+        Template(format!("{{{{ {} }}}}", self.0)).check(&Scope { names, deps: None }, at, errors);
+    }
+}

@@ -1,0 +1,228 @@
+//! YAML text as a tree that remembers where each value stood.
+
+use super::diagnostic::{Diagnostic, Source, Span};
+use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::Value;
+use serde_saphyr::{DuplicateKeyPolicy, Location, Spanned, UserMessageFormatter};
+use std::collections::HashMap;
+use std::fmt;
+
+#[derive(Clone, Debug)]
+pub struct Yaml {
+    pub kind: Kind,
+    pub span: Span,
+}
+
+#[derive(Clone, Debug)]
+pub enum Kind {
+    Null,
+    Text(String),
+    /// A number or boolean, with its spelling: as a model's name, `3.10` is not `3.1`.
+    Typed(Value, String),
+    List(Vec<Yaml>),
+    Map(Vec<(Yaml, Yaml)>),
+}
+
+impl Yaml {
+    pub fn text(&self) -> Option<&str> {
+        match &self.kind {
+            Kind::Text(text) | Kind::Typed(_, text) => Some(text),
+            _ => None,
+        }
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(self.kind, Kind::Null)
+    }
+
+    /// A map's entries. A key with no value counts as not written.
+    pub fn entries(&self) -> impl Iterator<Item = &(Yaml, Yaml)> {
+        let entries = if let Kind::Map(entries) = &self.kind { &entries[..] } else { &[] };
+        entries.iter().filter(|(_, value)| !value.is_null())
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Yaml> {
+        self.entries().find(|(name, _)| name.text() == Some(key)).map(|(_, value)| value)
+    }
+
+    /// A list's items. One value where a list is expected is a list of one.
+    pub fn items(&self) -> impl Iterator<Item = &Yaml> {
+        let items =
+            if let Kind::List(items) = &self.kind { items } else { std::slice::from_ref(self) };
+        items.iter().filter(|item| !item.is_null())
+    }
+
+    /// Keys that begin with `x-` are the writer's own, and a home for anchors.
+    pub fn drop_extensions(&mut self) {
+        if let Kind::Map(entries) = &mut self.kind {
+            entries.retain(|(key, _)| !key.text().is_some_and(|key| key.starts_with("x-")));
+        }
+    }
+
+    /// Takes out the descendant at `address`, and gives the key that it stood under.
+    pub fn remove(&mut self, address: *const Yaml) -> Option<String> {
+        match &mut self.kind {
+            Kind::List(items) => match items.iter().position(|item| std::ptr::eq(item, address)) {
+                Some(at) => {
+                    items.remove(at);
+                    Some(String::new())
+                }
+                None => items.iter_mut().find_map(|item| item.remove(address)),
+            },
+            Kind::Map(entries) => {
+                let holds = |(key, value): &(Yaml, Yaml)| {
+                    std::ptr::eq(key, address) || std::ptr::eq(value, address)
+                };
+                match entries.iter().position(holds) {
+                    Some(at) => Some(entries.remove(at).0.text().unwrap_or_default().to_owned()),
+                    None => entries.iter_mut().find_map(|(_, value)| value.remove(address)),
+                }
+            }
+            _ => None,
+        }
+    }
+
+    /// Restores the spelling of typed scalars, and reports and drops repeated keys.
+    fn settle(&mut self, source: &Source, errors: &mut Vec<Diagnostic>) {
+        match &mut self.kind {
+            Kind::Typed(_, spelling) => {
+                if let Some(written) = source.text.get(self.span.start..self.span.end) {
+                    written.clone_into(spelling);
+                }
+            }
+            Kind::List(items) => items.iter_mut().for_each(|item| item.settle(source, errors)),
+            Kind::Map(entries) => {
+                let mut seen = HashMap::new();
+                entries.retain_mut(|(key, value)| {
+                    key.settle(source, errors);
+                    value.settle(source, errors);
+                    let name = key.text().unwrap_or_default();
+                    let Some(first) = seen.insert(name.to_owned(), key.span) else { return true };
+                    let error = source.locate(key.span).error(format!("duplicate key `{name}`"));
+                    errors.push(error.also(source.locate(first)).help("keep one of the two"));
+                    false
+                });
+            }
+            Kind::Null | Kind::Text(_) => {}
+        }
+    }
+}
+
+/// The file's documents, or nothing if it is not YAML.
+pub fn parse(source: &Source, errors: &mut Vec<Diagnostic>) -> Option<Vec<Yaml>> {
+    let options = serde_saphyr::options! {
+        strict_booleans: true,
+        // Hands both entries over, so that `settle` can name both places.
+        duplicate_keys: DuplicateKeyPolicy::LastWins,
+        with_snippet: false,
+        // One anchor may serve any number of agents; the totals still stop an alias bomb.
+        budget: serde_saphyr::budget! {
+            enforce_alias_anchor_ratio: false,
+            max_merge_keys: 50_000,
+            max_documents: 50_000,
+            max_events: 4_000_000,
+            max_nodes: 2_000_000,
+        },
+    };
+    match serde_saphyr::from_multiple_with_options::<Yaml>(&source.text, options) {
+        Ok(mut documents) => {
+            documents.iter_mut().for_each(|document| document.settle(source, errors));
+            Some(documents)
+        }
+        Err(error) => {
+            let place = source.locate(error.location().map(span).unwrap_or_default());
+            let message = error.render_with_formatter(&UserMessageFormatter);
+            errors.push(place.error(format!("cannot read this YAML: {message}")).help(
+                if error.budget_breach().is_some() {
+                    "nest less deeply, or expand fewer aliases"
+                } else {
+                    "indent with spaces, close every bracket, and quote text that holds `: ` or `{{`"
+                },
+            ));
+            None
+        }
+    }
+}
+
+fn span(location: Location) -> Span {
+    let start = location.span().byte_offset().unwrap_or(0) as usize;
+    Span {
+        line: location.line() as usize,
+        column: location.column() as usize,
+        start,
+        end: start + location.span().byte_len().unwrap_or(0) as usize,
+    }
+}
+
+impl<'de> Deserialize<'de> for Yaml {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let spanned = Spanned::<Kind>::deserialize(deserializer)?;
+        Ok(Yaml { kind: spanned.value, span: span(spanned.defined) })
+    }
+}
+
+impl<'de> Deserialize<'de> for Kind {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(KindVisitor)
+    }
+}
+
+struct KindVisitor;
+
+fn typed<E>(value: impl Into<Value>) -> Result<Kind, E> {
+    let value = value.into();
+    let spelling = value.to_string();
+    Ok(Kind::Typed(value, spelling))
+}
+
+impl<'de> Visitor<'de> for KindVisitor {
+    type Value = Kind;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a YAML value")
+    }
+
+    fn visit_unit<E: de::Error>(self) -> Result<Kind, E> {
+        Ok(Kind::Null)
+    }
+
+    fn visit_bool<E: de::Error>(self, value: bool) -> Result<Kind, E> {
+        typed(value)
+    }
+
+    fn visit_i64<E: de::Error>(self, value: i64) -> Result<Kind, E> {
+        typed(value)
+    }
+
+    fn visit_u64<E: de::Error>(self, value: u64) -> Result<Kind, E> {
+        typed(value)
+    }
+
+    fn visit_i128<E: de::Error>(self, value: i128) -> Result<Kind, E> {
+        typed(value as f64)
+    }
+
+    fn visit_u128<E: de::Error>(self, value: u128) -> Result<Kind, E> {
+        typed(value as f64)
+    }
+
+    fn visit_f64<E: de::Error>(self, value: f64) -> Result<Kind, E> {
+        typed(value)
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Kind, E> {
+        Ok(Kind::Text(text.to_owned()))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Kind, A::Error> {
+        std::iter::from_fn(|| items.next_element().transpose())
+            .collect::<Result<_, _>>()
+            .map(Kind::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Kind, A::Error> {
+        std::iter::from_fn(|| entries.next_entry().transpose())
+            .collect::<Result<_, _>>()
+            .map(Kind::Map)
+    }
+}

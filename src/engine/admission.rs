@@ -1,0 +1,263 @@
+//! What a fire means: a new run, or one to join, resume or return.
+
+use super::runs::Live;
+use super::{Answer, Core, Engine, now};
+use crate::config::{Definition, Id, Mode};
+use crate::digest::Digest;
+use crate::failure::{Code, Failure, Result};
+use crate::limits;
+use crate::run::{Input, Request, Run, RunId, Status};
+use crate::text::{self, excerpt};
+use serde::Deserialize;
+use serde_json::Value;
+use std::sync::Arc;
+use unicode_normalization::UnicodeNormalization;
+
+/// The body of a fire, over HTTP and NATS alike.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Fire {
+    pub goal: Option<String>,
+    pub input: Value,
+    pub key: Option<String>,
+    pub fresh: Option<bool>,
+    /// Both modes take the same route, so it does not tell two fires apart.
+    #[serde(rename = "mode")]
+    pub _mode: Option<Mode>,
+    /// Names this delivery. Another with the same receipt means the same run, and changes nothing.
+    #[serde(skip)]
+    pub receipt: Option<Digest>,
+    /// Without a daemon nobody would stay for the run, so it is only queued.
+    #[serde(skip)]
+    pub detached: bool,
+}
+
+impl Fire {
+    /// Takes the key from a header.
+    pub fn set_key(&mut self, key: String) -> Result<()> {
+        if self.key.as_ref().is_some_and(|own| *own != key) {
+            return Err(Code::BadRequest.because("the header and the body give different keys"));
+        }
+        self.key = Some(key);
+        Ok(())
+    }
+}
+
+/// The run that was fired last, which need not be the newest.
+pub(super) fn last_fired() -> Digest {
+    Digest::of(["last"])
+}
+
+/// The same for goals that differ only in outer white space, line ends, Unicode form and key order.
+fn goal_name(request: &Request) -> Digest {
+    let goal = request.goal.trim().replace("\r\n", "\n").replace('\r', "\n");
+    let goal = if goal.is_ascii() { goal } else { goal.nfc().collect() };
+    let mut input = request.input.clone();
+    input.sort_all_objects();
+    let input =
+        if input.as_object().is_some_and(|fields| fields.is_empty()) { Value::Null } else { input };
+    Digest::of(["goal", &request.target, &goal, &text::json(&input)])
+}
+
+pub(super) fn key_name(target: &str, key: &str) -> Digest {
+    Digest::of(["key", target, key])
+}
+
+/// What leads a later fire to this run. A run that an event started is found only by a key.
+pub(super) fn name_of(request: &Request) -> Option<Digest> {
+    match (&request.key, &request.cause) {
+        (Some(key), _) => Some(key_name(&request.target, key)),
+        (None, None) => Some(goal_name(request)),
+        (None, Some(_)) => None,
+    }
+}
+
+/// Whether a fire that finds the finished `run` goes on with it. A key returns what it finds, unless
+/// that was only interrupted.
+pub(super) fn can_reopen(run: &Run) -> bool {
+    let interrupted = run.state.error.as_ref().is_some_and(|error| error.code == Code::Interrupted);
+    matches!(run.state.status, Status::Failed | Status::Partial)
+        && (run.request.key.is_none() || interrupted)
+}
+
+pub(super) fn check_sizes(request: &Request) -> Result<()> {
+    limits::check_size("the goal", request.goal.len(), limits::PAYLOAD_BYTES)?;
+    limits::check_size("the key", request.key.as_ref().map_or(0, String::len), limits::KEY_BYTES)?;
+    limits::check_depth("the input", &request.input)?;
+    let size = request.input.as_str().map_or_else(|| text::json(&request.input).len(), str::len);
+    limits::check_size("the input", size, limits::PAYLOAD_BYTES)
+}
+
+impl Engine {
+    /// Answers once the run is on disk or, with `wait`, once it ends or waits. Also gives the
+    /// run's position before this fire. The fire takes effect when this is called.
+    pub fn fire(
+        &self,
+        target: &str,
+        fire: Fire,
+        wait: bool,
+    ) -> impl Future<Output = Result<(Answer, u64)>> + use<> {
+        let mut core = self.lock();
+        let admitted = core
+            .admit(target, fire)
+            .and_then(|(id, since)| Ok((core.reply(id, wait, false)?, since)));
+        async move {
+            let (reply, since) = admitted?;
+            Ok((reply.await.unwrap_or_else(|_| Err(super::leaving()))?, since))
+        }
+    }
+}
+
+impl Core {
+    /// `target` as the files define it now.
+    pub(super) fn definition(&mut self, target: &str, as_agent: bool) -> Result<Arc<Definition>> {
+        let (engine, name) = (self.engine(), (target.to_owned(), as_agent));
+        let project = &engine.0.options.project;
+        if let Some(known) =
+            self.definitions.get(&name).filter(|known| known.scripts_are_current(project))
+        {
+            return Ok(known.clone());
+        }
+        if let Some(refusal) = self.lattice.refusal().filter(|_| !engine.is_daemon()) {
+            return Err(refusal);
+        }
+        let definition =
+            Arc::new(self.lattice.define(target, as_agent, project, engine.secrets())?);
+        self.definitions.insert(name, definition.clone());
+        Ok(definition)
+    }
+
+    fn admit(&mut self, target: &str, fire: Fire) -> Result<(RunId, u64)> {
+        if let Some(id) =
+            fire.receipt.map(|receipt| self.journal.named(receipt)).transpose()?.flatten()
+        {
+            return Ok((id, 0));
+        }
+        let goal = fire.goal.filter(|goal| !goal.trim().is_empty()).or_else(|| match &fire.input {
+            Value::Null => None,
+            Value::String(text) => Some(text.clone()),
+            input => Some(input.to_string()),
+        });
+        let goal = goal.ok_or_else(|| {
+            Code::BadRequest.because("the goal is empty; say what the run is for")
+        })?;
+        if fire.key.as_ref().is_some_and(String::is_empty) {
+            return Err(Code::BadRequest.because("the key is empty; give one, or leave it out"));
+        }
+        let target =
+            Id::try_from(target.to_owned()).map_err(|_| self.lattice.unknown_target(target))?;
+        let request = Request {
+            target,
+            as_agent: false,
+            goal: goal.into(),
+            input: fire.input,
+            key: fire.key,
+            cause: None,
+        };
+        check_sizes(&request)?;
+
+        let name = name_of(&request);
+        let earlier = name
+            .filter(|_| request.key.is_some() || fire.fresh != Some(true))
+            .map(|name| self.journal.named(name));
+        let earlier = earlier
+            .transpose()?
+            .flatten()
+            .map(|id| self.same_run(id, &request))
+            .transpose()?
+            .flatten();
+        let (mut live, since) = match earlier {
+            Some((id, since, reopens)) => {
+                let today = reopens
+                    .then(|| {
+                        self.check_queue().and_then(|()| self.definition(&request.target, false))
+                    })
+                    .transpose()?;
+                if fire.detached && today.is_none() && !self.engine().is_daemon() {
+                    return Ok((id, since));
+                }
+                let mut live = self.take(id)?;
+                today.into_iter().for_each(|definition| live.feed(Input::Reopen(definition)));
+                (live, since)
+            }
+            None => {
+                self.check_queue()?;
+                let definition = self.definition(&request.target, false)?;
+                (self.create(request, name, definition), 0)
+            }
+        };
+        let id = live.run.id;
+        self.journal.name(last_fired(), id);
+        fire.receipt.into_iter().for_each(|receipt| live.feed(Input::Receive(receipt)));
+        if !fire.detached || self.engine().is_daemon() {
+            self.begin(&mut live);
+        }
+        self.put_back(live).map(|()| (id, since))
+    }
+
+    /// If the fire means the run `id`: that id, its position, and whether it must be reopened.
+    fn same_run(&mut self, id: RunId, request: &Request) -> Result<Option<(RunId, u64, bool)>> {
+        if request.key.is_none()
+            && matches!(
+                self.journal.status(id)?,
+                None | Some(Status::Completed | Status::Cancelled)
+            )
+        {
+            return Ok(None);
+        }
+        let is_live = self.live.contains_key(&id);
+        self.peek(id, |_, run| {
+            let lapsed =
+                now().saturating_sub(run.state.active_at) > run.definition.workflow.resume_within.0;
+            let under_way = is_live || matches!(run.state.status, Status::Queued | Status::Waiting);
+            match &request.key {
+                Some(key) if goal_name(&run.request) != goal_name(request) => {
+                    Err(key_conflict(key, run))
+                }
+                None if lapsed && !under_way => Ok(None),
+                _ => Ok(Some((id, run.state.position, can_reopen(run)))),
+            }
+        })?
+    }
+
+    pub(super) fn check_queue(&self) -> Result<()> {
+        match self.journal.queued() {
+            ..limits::QUEUED_RUNS => Ok(()),
+            queued => Err(Code::QueueFull.because(format!(
+                "{queued} runs are queued; the limit is {}",
+                limits::QUEUED_RUNS
+            ))),
+        }
+    }
+
+    pub(super) fn create(
+        &mut self,
+        request: Request,
+        name: Option<Digest>,
+        definition: Arc<Definition>,
+    ) -> Box<Live> {
+        let (run, record) = Run::create(RunId(uuid::Uuid::now_v7()), request, definition, now());
+        name.into_iter().for_each(|name| self.journal.name(name, run.id));
+        Live::new(run, Some(record))
+    }
+
+    /// Begins a queued run if there is room, or else leaves it for when there is.
+    pub(super) fn begin(&mut self, live: &mut Live) {
+        if live.run.state.status != Status::Queued {
+            return;
+        }
+        if self.has_room(&live.run) {
+            live.feed(Input::Begin);
+        } else if !self.engine().is_daemon() {
+            self.wanted.insert(live.run.id);
+        }
+    }
+}
+
+fn key_conflict(key: &str, run: &Run) -> Failure {
+    let (key, goal) = (excerpt(key, 80), excerpt(&run.request.goal, 80));
+    Code::KeyConflict.because(format!(
+        "the key `{key}` belongs to run {}, which has another goal or input (`{goal}`)",
+        run.id
+    ))
+}

@@ -1,0 +1,140 @@
+//! What falls due for runs that are in the store only: timeouts while waiting, and pruning.
+
+use super::admission::{can_reopen, last_fired, name_of};
+use super::{Core, Engine, now, report};
+use crate::config::Millis;
+use crate::failure::{Code, Result};
+use crate::journal::{Chore, Clock};
+use crate::run::{Input, Run, RunId, Status};
+use std::time::Duration;
+
+/// In one commit, so that a backlog does not stall the runs under way.
+const AT_ONCE: usize = 64;
+/// Chores that fall due close together share a commit.
+const SLACK: Millis = 50;
+/// By then NATS has redelivered any message whose acknowledgement was lost.
+const REDELIVERY: Millis = 15_000;
+
+pub(super) async fn run(engine: Engine) {
+    while !engine.lock().closed {
+        // A failure of the store is reported where it is handled, and wakes this when it is over.
+        let wait = engine.transact(Core::do_chores).await.unwrap_or(60_000);
+        let _ =
+            tokio::time::timeout(Duration::from_millis(wait), engine.0.has_chore.notified()).await;
+    }
+}
+
+impl Core {
+    fn retain(&self) -> Millis {
+        self.engine().0.options.daemon.as_ref().map_or(0, |daemon| daemon.retain.0)
+    }
+
+    fn delay(&self, clock: Clock) -> Millis {
+        if matches!(clock, Clock::Ended) { self.retain() } else { 0 }
+    }
+
+    pub(super) fn schedule(&mut self, clock: Clock, at: Millis, chore: Chore) {
+        self.journal.schedule(clock, at, &chore);
+        if at + self.delay(clock) < self.next_chore {
+            self.next_chore = at + self.delay(clock);
+            self.engine().0.has_chore.notify_one();
+        }
+    }
+
+    /// Gives the time until there is more to do.
+    fn do_chores(&mut self) -> Result<Millis> {
+        let now = now();
+        // Looks again daily, in case the clock has been set.
+        self.next_chore = now + 86_400_000;
+        let mut oldest_unsent = None;
+        for clock in [Clock::Timer, Clock::Ended] {
+            let (chores, next) =
+                self.journal.take_chores(clock, now.saturating_sub(self.delay(clock)), AT_ONCE)?;
+            self.next_chore =
+                self.next_chore.min(next.map_or(Millis::MAX, |at| at + self.delay(clock)));
+            if !chores.is_empty() && oldest_unsent.is_none() {
+                oldest_unsent = self.journal.unsent(0)?.first().map(|(_, message)| message.at);
+            }
+            for chore in chores {
+                report(match chore {
+                    Chore::Run(id) => self.look_after(id, oldest_unsent),
+                    Chore::Payload(id) => self.forget_payload(id),
+                });
+            }
+        }
+        Ok(if self.next_chore <= now { 0 } else { self.next_chore - now + SLACK })
+    }
+
+    fn look_after(&mut self, id: RunId, oldest_unsent: Option<Millis>) -> Result<()> {
+        match self.journal.status(id)? {
+            Some(Status::Waiting) => self.drive(id, Input::Tick),
+            Some(status) if status.has_ended() => {
+                let run = self.journal.replay(id, |_, _| {})?;
+                let name = name_of(&run.request);
+                let is_found_again =
+                    name.map(|name| self.journal.named(name)).transpose()?.flatten() == Some(id);
+                match self.kept_until(&run, is_found_again, oldest_unsent) {
+                    until if until > now() => self.schedule(Clock::Timer, until, Chore::Run(id)),
+                    _ => self.journal.prune(
+                        &run,
+                        run.state.receipts.iter().copied().chain(name).chain([last_fired()]),
+                    )?,
+                }
+                Ok(())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn kept_until(&self, run: &Run, is_found_again: bool, oldest_unsent: Option<Millis>) -> Millis {
+        let (workflow, ended) = (&run.definition.workflow, run.state.active_at);
+        let retained = ended + workflow.retain.map_or(self.retain(), |retain| retain.0);
+        let resumable =
+            (is_found_again && can_reopen(run)).then_some(ended + workflow.resume_within.0);
+        let unsent = oldest_unsent
+            .filter(|&at| at <= ended)
+            .map(|at| now() + (now().saturating_sub(at) / 4).clamp(1_000, 3_600_000));
+        let redeliverable =
+            (!run.state.receipts.is_empty()).then(|| self.redelivered_by(run.state.created_at));
+        [resumable, unsent, redeliverable].into_iter().flatten().fold(retained, Millis::max)
+    }
+
+    fn redelivered_by(&self, received: Millis) -> Millis {
+        if self.engine().has_nats() {
+            self.nats_since.unwrap_or_else(now).max(received) + REDELIVERY
+        } else {
+            0
+        }
+    }
+
+    fn forget_payload(&mut self, id: String) -> Result<()> {
+        match self.redelivered_by(0) {
+            until if until > now() => self.schedule(Clock::Timer, until, Chore::Payload(id)),
+            _ => self.journal.forget_payload(&id)?,
+        }
+        Ok(())
+    }
+}
+
+impl Engine {
+    /// A payload that was sent by reference.
+    pub fn payload(&self, id: &str) -> Result<String> {
+        let unknown =
+            || Code::NotFound.because("there is no such payload; it may have been pruned");
+        self.lock().journal.payload(id)?.ok_or_else(unknown)
+    }
+
+    /// Keeps a payload that is sent by reference for `--retain`, and at least ten minutes.
+    pub async fn keep_payload(&self, id: &str, payload: &str) -> Result<()> {
+        self.transact(|core| {
+            core.journal.keep_payload(id, payload);
+            core.schedule(
+                Clock::Timer,
+                now() + core.retain().max(600_000),
+                Chore::Payload(id.to_owned()),
+            );
+            Ok(())
+        })
+        .await
+    }
+}

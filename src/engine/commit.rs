@@ -1,0 +1,101 @@
+//! Group commit. One batch is synced at a time, and the next gathers meanwhile.
+
+use super::{Action, Core, Engine, report};
+use crate::failure::{Code, Failure, Result};
+use crate::journal::{Batch, Journal, Store};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+use tokio::sync::oneshot;
+
+const REOPEN_PAUSE: Duration = Duration::from_secs(1);
+
+type Job = (Store, Arc<Batch>, oneshot::Sender<Result<()>>);
+
+pub(super) async fn run(engine: Engine) {
+    let (writer, jobs) = mpsc::channel::<Job>();
+    let write = move || {
+        jobs.into_iter().for_each(|(store, batch, done)| drop(done.send(store.commit(&batch))))
+    };
+    std::thread::Builder::new()
+        .name("journal".into())
+        .spawn(write)
+        .expect("the system can start a thread");
+    loop {
+        engine.0.has_work.notified().await;
+        let (sealed, actions) = {
+            let mut core = engine.lock();
+            if core.closed {
+                return;
+            }
+            (core.journal.pages.seal(), std::mem::take(&mut core.after_commit))
+        };
+        let outcome = match sealed {
+            Ok((_, batch)) if batch.is_empty() => Ok(()),
+            Ok((store, batch)) => {
+                let (done, written) = oneshot::channel();
+                let _ = writer.send((store, batch, done));
+                written.await.unwrap_or_else(|_| {
+                    Err(Code::StoreFailed.because("the store's writer has stopped"))
+                })
+            }
+            Err(failure) => Err(failure),
+        };
+        engine.lock().release(actions, &outcome);
+        if let Err(failure) = outcome {
+            reopen(&engine, failure).await;
+        }
+    }
+}
+
+/// sled refuses every write after a failed one, so the engine starts over from what is on disk.
+async fn reopen(engine: &Engine, failure: Failure) {
+    if engine.lock().closed {
+        return;
+    }
+    engine.lock().abandon(failure.clone());
+    if !engine.is_daemon() {
+        return;
+    }
+    tracing::error!("{failure}; nothing is acknowledged until it can be written again");
+    let journal = loop {
+        tokio::time::sleep(REOPEN_PAUSE).await;
+        let folder = engine.0.options.store();
+        match tokio::task::spawn_blocking(move || Journal::open(&folder)).await {
+            _ if engine.lock().closed => return,
+            Ok(Ok(journal)) => break journal,
+            Ok(Err(failure)) => tracing::debug!("{failure}"),
+            Err(_) => return,
+        }
+    };
+    tracing::warn!("the store is open again");
+    let mut core = engine.lock();
+    core.journal = journal;
+    report(core.recover());
+    engine.0.has_chore.notify_one();
+    engine.0.has_unsent.notify_one();
+}
+
+impl Core {
+    fn release(&mut self, actions: Vec<Action>, outcome: &Result<()>) {
+        self.journal.pages.committed();
+        for action in actions {
+            action(self, outcome.as_ref().copied());
+        }
+    }
+
+    /// Closes the store, forgets all that is in memory, and tells everyone who waits why.
+    pub(super) fn abandon(&mut self, why: Failure) {
+        self.journal = Journal::over(Err(why.clone()));
+        for action in std::mem::take(&mut self.after_commit) {
+            action(self, Err(&why));
+        }
+        self.waiters
+            .drain()
+            .flat_map(|(_, waiters)| waiters)
+            .for_each(|waiter| drop(waiter.send(Err(why.clone()))));
+        self.watchers.clear();
+        self.live.clear();
+        self.running.clear();
+        self.engine().0.call_landed.notify_waiters();
+    }
+}

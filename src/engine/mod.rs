@@ -1,0 +1,303 @@
+//! Commits what the run machine decides, and only then acts on it.
+//!
+//! All state is in one [`Core`] behind one lock, which is never held across an await. Work done
+//! under the lock adds writes to the journal's open batch and actions to `after_commit`; `commit`
+//! syncs the batch and then runs the actions.
+
+mod admission;
+mod calls;
+mod chores;
+mod commit;
+mod events;
+mod outbox;
+mod queries;
+mod reload;
+mod runs;
+
+pub use admission::Fire;
+pub use events::Event;
+pub use queries::{Filter, Update};
+
+use crate::bus::Message;
+use crate::config::{Definition, Duration, Id, Lattice, Millis, Secrets};
+use crate::failure::{Code, Failure, Result};
+use crate::journal::Journal;
+use crate::model::Gates;
+use crate::run::RunId;
+use std::collections::{HashMap, HashSet};
+use std::ops::{Deref, DerefMut};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::time::SystemTime;
+use tokio::sync::{Notify, broadcast, mpsc, oneshot};
+
+pub struct Options {
+    pub project: PathBuf,
+    pub data: PathBuf,
+    /// Without these, the engine serves a command: it carries only the runs that it is asked about.
+    pub daemon: Option<DaemonOptions>,
+}
+
+pub struct DaemonOptions {
+    pub retain: Duration,
+    pub prefix: String,
+    pub has_nats: bool,
+}
+
+#[derive(Clone)]
+pub struct Engine(Arc<Shared>);
+
+struct Shared {
+    options: Options,
+    core: Mutex<Core>,
+    secrets: Arc<Secrets>,
+    gates: Gates,
+    reloader: reload::Handle,
+    /// Every message once it is on disk, and `None` when the engine closes.
+    subjects: broadcast::Sender<Option<Arc<Message>>>,
+    has_work: Notify,
+    has_chore: Notify,
+    has_unsent: Notify,
+    call_landed: Notify,
+}
+
+/// A run as JSON, once that is on disk.
+#[derive(Clone)]
+pub struct Answer {
+    pub id: RunId,
+    pub json: bytes::Bytes,
+}
+
+type Action = Box<dyn FnOnce(&mut Core, Result<(), &Failure>) + Send>;
+
+struct Core {
+    engine: Weak<Shared>,
+    journal: Journal,
+    after_commit: Vec<Action>,
+    lattice: Arc<Lattice>,
+    /// Today's, by target and whether it is an agent.
+    definitions: HashMap<(String, bool), Arc<Definition>>,
+    /// The running runs. A waiting or queued run lives in the store only.
+    live: HashMap<RunId, Box<runs::Live>>,
+    running: HashMap<Id, usize>,
+    /// Without a daemon, the queued runs that somebody here is waiting for.
+    wanted: HashSet<RunId>,
+    waiters: HashMap<RunId, Vec<oneshot::Sender<Result<Answer>>>>,
+    watchers: HashMap<RunId, Vec<mpsc::Sender<Update>>>,
+    /// Events that no run has been started for yet, in this batch.
+    unrouted: std::collections::VecDeque<Event>,
+    /// Targets that may have room for a queued run.
+    freed: Vec<Id>,
+    next_chore: Millis,
+    /// Since when NATS has been connected.
+    nats_since: Option<Millis>,
+    draining: bool,
+    closed: bool,
+}
+
+struct Locked<'a>(MutexGuard<'a, Core>, &'a Shared);
+
+impl Deref for Locked<'_> {
+    type Target = Core;
+
+    fn deref(&self) -> &Core {
+        &self.0
+    }
+}
+
+impl DerefMut for Locked<'_> {
+    fn deref_mut(&mut self) -> &mut Core {
+        &mut self.0
+    }
+}
+
+impl Drop for Locked<'_> {
+    fn drop(&mut self) {
+        self.0.follow_up();
+        if self.0.journal.pages.has_changes() || !self.0.after_commit.is_empty() {
+            self.1.has_work.notify_one();
+        }
+    }
+}
+
+pub fn now() -> Millis {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as Millis)
+}
+
+fn leaving() -> Failure {
+    Code::Unavailable
+        .because("Lattice is stopping; the run goes on when it is next fired or served")
+}
+
+impl Options {
+    fn store(&self) -> PathBuf {
+        self.data.join("store")
+    }
+
+    fn scratch(&self) -> PathBuf {
+        self.data.join("tmp")
+    }
+}
+
+impl Engine {
+    /// The caller holds the lock on the data folder. No run moves until [`Engine::start`] or a request.
+    pub fn open(options: Options) -> Result<Engine> {
+        let journal = Journal::open(&options.store())?;
+        // What is here was left by a process that was killed.
+        let _ = std::fs::remove_dir_all(options.scratch());
+        std::fs::create_dir_all(options.scratch()).map_err(|error| {
+            Code::StoreFailed
+                .because(format!("cannot write in {}: {error}", options.data.display()))
+        })?;
+        let secrets = Arc::new(Secrets::default());
+        let fallback = options
+            .daemon
+            .as_ref()
+            .map(|_| journal.meta(reload::FALLBACK))
+            .transpose()?
+            .map(Option::unwrap_or_default);
+        let engine = Engine(Arc::new_cyclic(|engine| Shared {
+            reloader: reload::Handle::spawn(
+                engine.clone(),
+                &options.project,
+                secrets.clone(),
+                fallback,
+            ),
+            options,
+            core: Mutex::new(Core::new(engine.clone(), journal)),
+            secrets,
+            gates: Gates::default(),
+            subjects: broadcast::channel(4096).0,
+            has_work: Notify::new(),
+            has_chore: Notify::new(),
+            has_unsent: Notify::new(),
+            call_landed: Notify::new(),
+        }));
+        tokio::spawn(commit::run(engine.clone()));
+        Ok(engine)
+    }
+
+    /// Loads the files, resumes every run that was cut off, and takes up the queue and the chores.
+    pub async fn start(&self) -> Result<()> {
+        self.refresh().await;
+        self.transact(Core::recover).await?;
+        tokio::spawn(chores::run(self.clone()));
+        Ok(())
+    }
+
+    /// Starts no more calls, and returns when those in flight have finished.
+    pub async fn drain(&self) {
+        self.lock().drain();
+        loop {
+            let landed = self.0.call_landed.notified();
+            if self.calls_in_flight() == 0 {
+                return;
+            }
+            landed.await;
+        }
+    }
+
+    pub fn calls_in_flight(&self) -> usize {
+        self.lock().live.values().map(|live| live.run.calls_in_flight()).sum()
+    }
+
+    /// Cuts off whatever is still in flight, and lets go of the store.
+    pub async fn close(&self) {
+        // If this cannot be written, the next start finds what a crash would have left.
+        let _ = self.transact(Core::suspend).await;
+        let mut core = self.lock();
+        core.closed = true;
+        core.abandon(leaving());
+        let _ = self.0.subjects.send(None);
+        self.0.has_work.notify_one();
+        self.0.has_chore.notify_one();
+    }
+
+    pub fn is_daemon(&self) -> bool {
+        self.0.options.daemon.is_some()
+    }
+
+    pub fn secrets(&self) -> &Secrets {
+        &self.0.secrets
+    }
+
+    fn lock(&self) -> Locked<'_> {
+        Locked(self.0.core.lock().expect("no panic holds this lock"), &self.0)
+    }
+
+    /// Runs `work` now, and answers once all that it wrote or saw is on disk.
+    fn transact<T, W: FnOnce(&mut Core) -> Result<T>>(
+        &self,
+        work: W,
+    ) -> impl Future<Output = Result<T>> + use<T, W> {
+        let (done, committed) = oneshot::channel();
+        let mut core = self.lock();
+        let result = core.journal.pages.store().map(drop).and_then(|()| work(&mut core));
+        if result.is_ok() {
+            core.after_commit
+                .push(Box::new(move |_, outcome| drop(done.send(outcome.map_err(Failure::clone)))));
+        }
+        async move {
+            let value = result?;
+            committed.await.unwrap_or_else(|_| Err(leaving())).map(|()| value)
+        }
+    }
+}
+
+impl Core {
+    fn new(engine: Weak<Shared>, journal: Journal) -> Core {
+        Core {
+            engine,
+            journal,
+            after_commit: Vec::new(),
+            lattice: Arc::default(),
+            definitions: HashMap::new(),
+            live: HashMap::new(),
+            running: HashMap::new(),
+            wanted: HashSet::new(),
+            waiters: HashMap::new(),
+            watchers: HashMap::new(),
+            unrouted: Default::default(),
+            freed: Vec::new(),
+            next_chore: 0,
+            nats_since: None,
+            draining: false,
+            closed: false,
+        }
+    }
+
+    fn engine(&self) -> Engine {
+        Engine(self.engine.upgrade().expect("the core is reached only through its engine"))
+    }
+
+    /// Runs `action` once what has been written so far is on disk, and not at all if that fails.
+    fn then(&mut self, action: impl FnOnce(&mut Core) + Send + 'static) {
+        self.after_commit.push(Box::new(move |core, outcome| {
+            if outcome.is_ok() {
+                action(core);
+            }
+        }));
+    }
+
+    /// Starts the runs that this batch has made possible, so that they commit with their cause.
+    fn follow_up(&mut self) {
+        loop {
+            if let Some(event) = self.unrouted.pop_front() {
+                report(self.route(&event).map(drop));
+            } else if let Some(target) = self.freed.pop() {
+                report(self.begin_queued(&target));
+            } else {
+                return;
+            }
+        }
+    }
+}
+
+/// For work that nobody waits on. A failure of the store itself also stops the next commit.
+fn report(outcome: Result<()>) {
+    if let Err(failure) = outcome
+        && failure.code != Code::Unavailable
+    {
+        tracing::error!("{failure}");
+    }
+}

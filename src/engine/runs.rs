@@ -1,0 +1,232 @@
+//! Feeds inputs to a run, journals what it decides, and keeps the indexes in step.
+
+use super::calls::Task;
+use super::{Answer, Core, Update, now, report};
+use crate::config::{Id, Millis};
+use crate::failure::{Failure, Result};
+use crate::journal::{Chore, Clock};
+use crate::run::{Detail, Fact, Input, Record, Run, RunId, Status};
+use std::collections::HashMap;
+use std::time::Duration;
+
+/// A run in memory. Dropping it stops its calls and its timer.
+pub(super) struct Live {
+    pub run: Run,
+    /// The status that the indexes have it under, unless it is new.
+    indexed: Option<Status>,
+    /// Decided, and not yet in the journal.
+    unwritten: Option<Record>,
+    /// By attempt.
+    pub calls: HashMap<u64, Task>,
+    timer: Option<(Millis, Task)>,
+}
+
+impl Live {
+    pub fn new(run: Run, created: Option<Record>) -> Box<Live> {
+        let indexed = created.is_none().then_some(run.state.status);
+        Box::new(Live { run, indexed, unwritten: created, calls: HashMap::new(), timer: None })
+    }
+
+    /// Inputs that are fed before the run is put back share one record, and so one moment.
+    pub fn feed(&mut self, input: Input) {
+        let record =
+            self.run.decide(input, self.unwritten.as_ref().map_or_else(now, |record| record.at));
+        match &mut self.unwritten {
+            Some(unwritten) => unwritten.facts.extend(record.facts),
+            None => self.unwritten = Some(record),
+        }
+    }
+}
+
+impl Core {
+    /// Takes a run out of memory, or else out of the store. It must be put back.
+    pub(super) fn take(&mut self, id: RunId) -> Result<Box<Live>> {
+        if let Some(live) = self.live.remove(&id) {
+            return Ok(live);
+        }
+        let mut live = Live::new(self.journal.replay(id, |_, _| {})?, None);
+        if live.run.state.status == Status::Running {
+            *self.running.entry(live.run.request.target.clone()).or_default() += 1;
+            live.feed(Input::Recover);
+            self.then(move |core| core.drive_live(id, Input::Tick));
+            tracing::info!(run = %id, target = %live.run.request.target, "resuming");
+        }
+        if self.draining {
+            live.feed(Input::Drain);
+        }
+        Ok(live)
+    }
+
+    pub(super) fn drive(&mut self, id: RunId, input: Input) -> Result<()> {
+        let mut live = self.take(id)?;
+        live.feed(input);
+        self.put_back(live)
+    }
+
+    /// For a timer or a result, which means nothing once its run has left memory.
+    pub(super) fn drive_live(&mut self, id: RunId, input: Input) {
+        if self.live.contains_key(&id) {
+            report(self.drive(id, input));
+        }
+    }
+
+    /// Journals what was decided, and arranges what follows once that is on disk.
+    pub(super) fn put_back(&mut self, mut live: Box<Live>) -> Result<()> {
+        let (id, engine) = (live.run.id, self.engine());
+        for attempt in live.run.take_abandoned() {
+            live.calls.remove(&attempt);
+        }
+        if let Some(record) = live.unwritten.take().filter(|record| !record.facts.is_empty()) {
+            self.write(&live.run, &record)?;
+        }
+        let status = live.run.state.status;
+        if live.indexed != Some(status) {
+            self.moved(&live.run, live.indexed.replace(status));
+        }
+        let wakes_at = live.run.wakes_at();
+        if status != Status::Running {
+            wakes_at.into_iter().for_each(|at| self.schedule(Clock::Timer, at, Chore::Run(id)));
+        } else {
+            if wakes_at != live.timer.as_ref().map(|(at, _)| *at) {
+                live.timer = wakes_at.map(|at| (at, Task::spawn(wake(engine.clone(), id, at))));
+            }
+            self.live.insert(id, live);
+        }
+        if self.draining {
+            engine.0.call_landed.notify_waiters();
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, run: &Run, record: &Record) -> Result<()> {
+        let id = run.id;
+        for fact in &record.facts {
+            match fact {
+                Fact::Opened { .. } => self.journal.keep_definition(id, &run.definition)?,
+                Fact::Received(receipt) => self.journal.name(*receipt, id),
+                Fact::Warned(warning) => tracing::warn!(run = %id, "{warning:?}"),
+                Fact::Asked(decision) => {
+                    tracing::warn!(run = %id, decision = %decision.id, "{:?}", decision.message)
+                }
+                _ => {}
+            }
+        }
+        self.journal.append(run, record);
+        let calls: Vec<_> = record.calls(run.state.position).collect();
+        if !calls.is_empty() {
+            self.then(move |core| calls.into_iter().for_each(|call| core.start_call(id, call)));
+        }
+        self.announce(run, record);
+        Ok(())
+    }
+
+    fn moved(&mut self, run: &Run, before: Option<Status>) {
+        let (id, target, status) = (run.id, &run.request.target, run.state.status);
+        self.journal.index(run, before);
+        if status == Status::Running {
+            *self.running.entry(target.clone()).or_default() += 1;
+        } else if before == Some(Status::Running) {
+            self.running.entry(target.clone()).and_modify(|count| *count -= 1);
+            self.freed.extend((self.journal.queued() > 0).then(|| target.clone()));
+        }
+        if status != Status::Queued {
+            self.wanted.remove(&id);
+        }
+        if status.has_ended() {
+            match run.definition.workflow.retain {
+                Some(retain) => {
+                    self.schedule(Clock::Timer, run.state.active_at + retain.0, Chore::Run(id))
+                }
+                None => self.schedule(Clock::Ended, run.state.active_at, Chore::Run(id)),
+            }
+            let error =
+                run.state.error.as_ref().map(|error| tracing::field::debug(error.to_string()));
+            tracing::info!(run = %id, %target, error, "{status}");
+        }
+        if status.is_settled() {
+            if let Some(waiters) = self.waiters.remove(&id) {
+                let answer = self.answer(run, false);
+                self.after_commit.push(Box::new(move |_, outcome| {
+                    let outcome = outcome.map(|()| answer).map_err(Failure::clone);
+                    waiters.into_iter().for_each(|waiter| drop(waiter.send(outcome.clone())));
+                }));
+            }
+            self.tell_watchers(id, Update::Settled);
+        }
+        if status.has_ended() {
+            self.watchers.remove(&id);
+        }
+    }
+
+    pub(super) fn answer(&mut self, run: &Run, prompts: bool) -> Answer {
+        let (request, status) = (&run.request, run.state.status);
+        let mut today = || {
+            self.definition(&request.target, request.as_agent)
+                .map(|definition| definition.digest)
+                .ok()
+        };
+        let files_differ = (!status.has_ended() || run.state.resumed)
+            && !run.definition.nodes.is_empty()
+            && today() != Some(run.definition.digest);
+        Answer { id: run.id, json: run.to_json(Detail { prompts, files_differ }).into() }
+    }
+
+    pub(super) fn has_room(&self, run: &Run) -> bool {
+        let limit = run.definition.workflow.max_concurrent_runs.get() as usize;
+        !self.draining
+            && self.lattice.held_by.is_none()
+            && self.running.get(&run.request.target).is_none_or(|count| *count < limit)
+    }
+
+    pub(super) fn begin_queued(&mut self, target: &Id) -> Result<()> {
+        let is_daemon = self.engine().is_daemon();
+        loop {
+            let ours = |entry: &Result<RunId>| {
+                is_daemon || entry.as_ref().map_or(true, |id| self.wanted.contains(id))
+            };
+            let Some(id) = self.journal.queue(target)?.find(ours).transpose()? else {
+                return Ok(());
+            };
+            let mut live = self.take(id)?;
+            if !self.has_room(&live.run) {
+                return Ok(());
+            }
+            live.feed(Input::Begin);
+            self.put_back(live)?;
+        }
+    }
+
+    pub(super) fn recover(&mut self) -> Result<()> {
+        for id in self.journal.active()? {
+            // One damaged run must not keep the others down.
+            report(self.take(id).and_then(|live| self.put_back(live)));
+        }
+        self.freed = self.journal.queued_targets()?;
+        Ok(())
+    }
+
+    fn drive_all(&mut self, input: Input) {
+        for id in self.live.keys().copied().collect::<Vec<_>>() {
+            self.drive_live(id, input.clone());
+        }
+    }
+
+    pub(super) fn drain(&mut self) {
+        self.draining = true;
+        self.drive_all(Input::Drain);
+    }
+
+    pub(super) fn suspend(&mut self) -> Result<()> {
+        self.drain();
+        self.drive_all(Input::Suspend);
+        Ok(())
+    }
+}
+
+async fn wake(engine: super::Engine, id: RunId, at: Millis) {
+    // The timer's clock is not the journal's, so it may ring early.
+    while let wait @ 1.. = at.saturating_sub(now()) {
+        tokio::time::sleep(Duration::from_millis(wait)).await;
+    }
+    engine.lock().drive_live(id, Input::Tick);
+}

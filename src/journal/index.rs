@@ -1,0 +1,173 @@
+//! Finds runs without reading their journals.
+
+use super::pages::decode;
+use super::store::Key;
+use super::{Journal, Space};
+use crate::config::{Id, Millis};
+use crate::digest::Digest;
+use crate::failure::{Code, Result};
+use crate::run::{Run, RunId, Status};
+use crate::text;
+use uuid::Uuid;
+
+/// Keys that end in a run's id.
+fn run_at_end(bytes: &[u8]) -> Result<RunId> {
+    let id = bytes
+        .last_chunk()
+        .ok_or_else(|| Code::StoreFailed.because("an index in the store is damaged"))?;
+    Ok(RunId(Uuid::from_bytes(*id)))
+}
+
+fn queue_key(target: &str, run: &[u8]) -> Key {
+    Space::Queue.key(&[target.as_bytes(), b"\0", run])
+}
+
+#[derive(Clone, Copy)]
+pub enum Clock {
+    /// The chore is due at its time.
+    Timer,
+    /// The chore is due `--retain` after its time, whatever that flag is by then.
+    Ended,
+}
+
+impl Clock {
+    fn space(self) -> Space {
+        match self {
+            Clock::Timer => Space::Timer,
+            Clock::Ended => Space::Ended,
+        }
+    }
+}
+
+#[derive(serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Chore {
+    /// Wake the run if it waits, or prune it if it has ended.
+    Run(RunId),
+    /// Forget the payload of this message.
+    Payload(String),
+}
+
+impl Journal {
+    /// Moves `run` from the indexes of the status `before` to those of its status now.
+    pub fn index(&mut self, run: &Run, before: Option<Status>) {
+        let (id, request, now) = (&run.id.0.as_bytes()[..], &run.request, run.state.status);
+        let key_for = |status| match status {
+            Status::Queued => Some(queue_key(&request.target, id)),
+            Status::Running => Some(Space::Active.key(&[id])),
+            _ => None,
+        };
+        before.and_then(key_for).into_iter().for_each(|key| self.pages.delete(key));
+        key_for(now).into_iter().for_each(|key| self.pages.put(key, []));
+        self.pages.put(Space::Summary.key(&[id]), text::json(&(now, &request.target)));
+        if let (None, Some(cause)) = (before, &request.cause) {
+            self.pages.put(Space::Chain.key(&[cause.chain.root.0.as_bytes(), id]), []);
+        }
+        if (before == Some(Status::Queued)) != (now == Status::Queued) {
+            self.queued =
+                if now == Status::Queued { self.queued + 1 } else { self.queued.saturating_sub(1) };
+            self.pages.put(Space::Meta.key(&[b"queued"]), self.queued.to_string());
+        }
+    }
+
+    pub fn queued(&self) -> u64 {
+        self.queued
+    }
+
+    pub(super) fn count_queued(&self) -> Result<u64> {
+        self.pages
+            .get(&Space::Meta.key(&[b"queued"]))?
+            .map_or(Ok(0), |count| decode("the queue's length", &count))
+    }
+
+    fn runs_under<'a>(
+        &'a self,
+        prefix: &[u8],
+    ) -> Result<impl Iterator<Item = Result<RunId>> + use<'a>> {
+        Ok(self.pages.scan(prefix)?.map(|entry| run_at_end(&entry?.0)))
+    }
+
+    /// Oldest first.
+    pub fn queue<'a>(
+        &'a self,
+        target: &str,
+    ) -> Result<impl Iterator<Item = Result<RunId>> + use<'a>> {
+        self.runs_under(&queue_key(target, &[]))
+    }
+
+    pub fn queued_targets(&self) -> Result<Vec<Id>> {
+        let (mut targets, mut end) = (Vec::new(), vec![Space::Queue as u8 + 1]);
+        while let Some((key, _)) =
+            self.pages.scan_back(Space::Queue.key(&[])..end)?.next().transpose()?
+        {
+            let target = String::from_utf8_lossy(
+                key[1..].split(|&byte| byte == 0).next().unwrap_or_default(),
+            )
+            .into_owned();
+            end = queue_key(&target, &[]);
+            targets.extend(Id::try_from(target));
+        }
+        Ok(targets)
+    }
+
+    pub fn active(&self) -> Result<Vec<RunId>> {
+        self.runs_under(&Space::Active.key(&[]))?.collect()
+    }
+
+    /// The runs that events have started from `root`.
+    pub fn chain(&self, root: RunId) -> Result<Vec<RunId>> {
+        self.runs_under(&Space::Chain.key(&[root.0.as_bytes()]))?.collect()
+    }
+
+    pub fn status(&self, run: RunId) -> Result<Option<Status>> {
+        let summary = self.pages.get(&Space::Summary.key(&[run.0.as_bytes()]))?;
+        summary.map(|bytes| Ok(decode::<(Status, &str)>("a run's summary", &bytes)?.0)).transpose()
+    }
+
+    /// The runs on disk with ids in `range`, newest first, each with its status and target.
+    pub fn summaries(
+        &self,
+        range: std::ops::Range<u128>,
+    ) -> Result<impl Iterator<Item = Result<(RunId, Status, Id)>>> {
+        let key = |id: u128| Space::Summary.key(&[&id.to_be_bytes()]);
+        Ok(self.pages.scan_back(key(range.start)..key(range.end))?.map(|entry| {
+            let (key, value) = entry?;
+            let (status, target) = decode("a run's summary", &value)?;
+            Ok((run_at_end(&key)?, status, target))
+        }))
+    }
+
+    pub fn named(&self, name: Digest) -> Result<Option<RunId>> {
+        self.pages.get(&Space::Name.key(&[name.bytes()]))?.map(|id| run_at_end(&id)).transpose()
+    }
+
+    pub fn name(&mut self, name: Digest, run: RunId) {
+        self.pages.put(Space::Name.key(&[name.bytes()]), run.0.into_bytes());
+    }
+
+    pub fn schedule(&mut self, clock: Clock, at: Millis, chore: &Chore) {
+        self.pages.put(clock.space().key(&[&at.to_be_bytes(), text::json(chore).as_bytes()]), []);
+    }
+
+    /// Takes out up to `most` chores with times up to `until`. Also gives the time of the next one.
+    pub fn take_chores(
+        &mut self,
+        clock: Clock,
+        until: Millis,
+        most: usize,
+    ) -> Result<(Vec<Chore>, Option<Millis>)> {
+        let (mut keys, mut next) = (Vec::new(), None);
+        for entry in self.pages.scan(&clock.space().key(&[]))? {
+            let key = entry?.0;
+            let at = key[1..].first_chunk().map_or(0, |time| Millis::from_be_bytes(*time));
+            if at > until || keys.len() == most {
+                next = Some(at);
+                break;
+            }
+            keys.push(key);
+        }
+        keys.iter().for_each(|key| self.pages.delete(key.to_vec()));
+        let chores = keys.iter().map(|key| decode("a chore", key.get(9..).unwrap_or_default()));
+        Ok((chores.collect::<Result<_>>()?, next))
+    }
+}

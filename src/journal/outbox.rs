@@ -1,0 +1,69 @@
+//! Messages for NATS. Each is written in the batch that holds its fact, and removed once it is sent.
+
+use super::pages::decode;
+use super::{Journal, Space};
+use crate::bus::Message;
+use crate::failure::Result;
+use crate::text;
+
+fn sequence(key: &[u8]) -> u64 {
+    key[1..].first_chunk().map_or(0, |bytes| u64::from_be_bytes(*bytes))
+}
+
+fn payload_key(id: &str) -> Vec<u8> {
+    Space::Payload.key(&[id.as_bytes(), b"\0"])
+}
+
+impl Journal {
+    pub(super) fn after_last_message(&self) -> Result<u64> {
+        let last = self
+            .pages
+            .scan_back(Space::Outbox.key(&[])..vec![Space::Outbox as u8 + 1])?
+            .next()
+            .transpose()?;
+        Ok(last.map_or(0, |(key, _)| sequence(&key) + 1))
+    }
+
+    pub fn post(&mut self, message: &Message) {
+        self.pages.put_long(
+            &Space::Outbox.key(&[&self.next_message.to_be_bytes()]),
+            text::json(message).as_bytes(),
+        );
+        self.next_message += 1;
+    }
+
+    /// The oldest messages with their sequences: at least one if there is any, and about `bytes` in all.
+    pub fn unsent(&self, bytes: usize) -> Result<Vec<(u64, Message)>> {
+        let (mut stored, mut total): (Vec<(u64, Vec<u8>)>, usize) = (Vec::new(), 0);
+        for entry in self.pages.scan(&Space::Outbox.key(&[]))? {
+            let (key, part) = entry?;
+            match stored.last_mut() {
+                Some((last, value)) if *last == sequence(&key) => value.extend_from_slice(&part),
+                Some(_) if total >= bytes => break,
+                _ => stored.push((sequence(&key), part.to_vec())),
+            }
+            total += part.len();
+        }
+        stored
+            .into_iter()
+            .map(|(sequence, value)| Ok((sequence, decode("an unsent message", &value)?)))
+            .collect()
+    }
+
+    pub fn sent(&mut self, sequence: u64) -> Result<()> {
+        self.pages.delete_long(&Space::Outbox.key(&[&sequence.to_be_bytes()]))
+    }
+
+    pub fn keep_payload(&mut self, id: &str, payload: &str) {
+        self.pages.put_long(&payload_key(id), payload.as_bytes());
+    }
+
+    pub fn payload(&self, id: &str) -> Result<Option<String>> {
+        let bytes = self.pages.get_long(&payload_key(id))?;
+        Ok(String::from_utf8(bytes).ok().filter(|payload| !payload.is_empty()))
+    }
+
+    pub fn forget_payload(&mut self, id: &str) -> Result<()> {
+        self.pages.delete_long(&payload_key(id))
+    }
+}

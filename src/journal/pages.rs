@@ -1,0 +1,149 @@
+//! The store as the engine sees it: what is on disk, with the writes that are on their way laid
+//! over it, so that a decision can rely on the one before it without waiting for a sync.
+
+use super::store::{Batch, Key, LARGEST_VALUE, Store, failed};
+use crate::failure::{Code, Failure, Result};
+use sled::IVec;
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub struct Pages {
+    /// The error says why the store is closed.
+    store: Result<Store>,
+    open: Batch,
+    sealed: Arc<Batch>,
+    /// A read failed, so the open batch may be incomplete and must not be committed.
+    fault: RefCell<Option<Failure>>,
+}
+
+fn joined(key: &[u8], rest: &[u8]) -> Key {
+    [key, rest].concat()
+}
+
+impl Pages {
+    pub fn new(store: Result<Store>) -> Pages {
+        Pages { store, open: Batch::new(), sealed: Arc::default(), fault: RefCell::new(None) }
+    }
+
+    pub fn store(&self) -> Result<&Store> {
+        self.store.as_ref().map_err(Failure::clone)
+    }
+
+    pub fn has_changes(&self) -> bool {
+        !self.open.is_empty() || self.fault.borrow().is_some()
+    }
+
+    /// Hands over the writes so far. The previous batch must be on disk by now.
+    pub fn seal(&mut self) -> Result<(Store, Arc<Batch>)> {
+        self.sealed = Arc::new(std::mem::take(&mut self.open));
+        self.fault.take().map_or(Ok(()), Err)?;
+        Ok((self.store()?.clone(), self.sealed.clone()))
+    }
+
+    pub fn committed(&mut self) {
+        self.sealed = Arc::default();
+    }
+
+    fn checked<T>(&self, read: sled::Result<T>) -> Result<T> {
+        read.map_err(|error| self.fault.borrow_mut().insert(failed(error)).clone())
+    }
+
+    pub(super) fn put(&mut self, key: Key, value: impl Into<Vec<u8>>) {
+        self.open.insert(key, Some(value.into()));
+    }
+
+    pub(super) fn delete(&mut self, key: Key) {
+        self.open.insert(key, None);
+    }
+
+    pub(super) fn get(&self, key: &[u8]) -> Result<Option<IVec>> {
+        match self.open.get(key).or_else(|| self.sealed.get(key)) {
+            Some(pending) => Ok(pending.as_deref().map(IVec::from)),
+            None => self.checked(self.store()?.db.get(key)),
+        }
+    }
+
+    /// The entries whose keys begin with `prefix`, in order.
+    pub(super) fn scan<'a>(
+        &'a self,
+        prefix: &[u8],
+    ) -> Result<impl Iterator<Item = Result<(IVec, IVec)>> + use<'a>> {
+        let layers = [&*self.sealed, &self.open].into_iter();
+        let pending = layers.flat_map(|layer| {
+            layer.range(prefix.to_vec()..).take_while(|(key, _)| key.starts_with(prefix))
+        });
+        let mut pending = pending.collect::<BTreeMap<_, _>>().into_iter().peekable();
+        let mut stored = self.store()?.db.scan_prefix(prefix).peekable();
+        Ok(std::iter::from_fn(move || {
+            loop {
+                let next = pending.next_if(|(key, _)| match stored.peek() {
+                    Some(Ok((stored_key, _))) => key[..] <= stored_key[..],
+                    Some(Err(_)) => false,
+                    None => true,
+                });
+                let Some((key, value)) = next else {
+                    return stored.next().map(|entry| self.checked(entry));
+                };
+                stored.next_if(|entry| {
+                    entry.as_ref().is_ok_and(|(stored_key, _)| *stored_key == key[..])
+                });
+                if let Some(value) = value {
+                    return Some(Ok((key[..].into(), value[..].into())));
+                }
+            }
+        }))
+    }
+
+    /// Stored keys in `range`, last first. Writes that are still on their way are not seen.
+    pub(super) fn scan_back(
+        &self,
+        range: std::ops::Range<Key>,
+    ) -> Result<impl Iterator<Item = Result<(IVec, IVec)>>> {
+        Ok(self.store()?.db.range(range).rev().map(|entry| self.checked(entry)))
+    }
+
+    /// A value of any size, split over the keys that begin with `key`.
+    pub(super) fn put_long(&mut self, key: &[u8], value: &[u8]) {
+        for (part, bytes) in (0u32..).zip(value.chunks(LARGEST_VALUE)) {
+            self.put(joined(key, &part.to_be_bytes()), bytes);
+        }
+    }
+
+    /// Adds to the long value under `key`. `order` must grow from one call to the next.
+    pub(super) fn append_long(&mut self, key: &[u8], order: u64, value: &[u8]) {
+        let next = joined(key, &order.to_be_bytes());
+        // A fan-out's results share a value: sled's cost is mostly per key.
+        match self.open.range_mut(key.to_vec()..next.clone()).next_back() {
+            Some((_, Some(last))) if last.len() + value.len() <= LARGEST_VALUE => {
+                last.extend(value)
+            }
+            _ => self.put_long(&next, value),
+        }
+    }
+
+    /// Empty if there is none.
+    pub(super) fn get_long(&self, key: &[u8]) -> Result<Vec<u8>> {
+        let mut value = Vec::new();
+        for entry in self.scan(key)? {
+            value.extend_from_slice(&entry?.1);
+        }
+        Ok(value)
+    }
+
+    pub(super) fn delete_long(&mut self, key: &[u8]) -> Result<()> {
+        let keys: Vec<_> =
+            self.scan(key)?.map(|entry| Ok(entry?.0.to_vec())).collect::<Result<_>>()?;
+        keys.into_iter().for_each(|key| self.delete(key));
+        Ok(())
+    }
+}
+
+pub(super) fn decode<'a, T: serde::Deserialize<'a>>(
+    what: impl std::fmt::Display,
+    bytes: &'a [u8],
+) -> Result<T> {
+    serde_json::from_slice(bytes).map_err(|error| {
+        Code::StoreFailed.because(format!("{what} cannot be read from the store: {error}"))
+    })
+}

@@ -1,0 +1,21 @@
+//! Lattice runs teams of agents, described in YAML, and checkpoints every step.
+//!
+//! A run is a journal of facts. A pure core decides; a thin engine commits, then acts.
+
+mod api;
+mod bus;
+pub mod cli;
+mod config;
+mod coordinator;
+mod digest;
+mod engine;
+mod extract;
+mod failure;
+mod graph;
+mod journal;
+mod limits;
+mod model;
+mod run;
+mod text;
+mod tool;
+mod web;

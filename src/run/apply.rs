@@ -1,0 +1,379 @@
+//! Folds one fact into the state. Nothing else changes it.
+
+use super::fact::*;
+use super::state::{Call, CallState, Conversation, Run, Step, Turn};
+use crate::config::{Definition, Millis};
+use crate::digest::Digest;
+use crate::failure::{Code, Failure, Result};
+use crate::text::Text;
+use std::sync::Arc;
+
+impl Run {
+    /// Rebuilds a run. `seen` is shown each record once it is applied.
+    pub fn replay(
+        id: RunId,
+        records: impl IntoIterator<Item = Result<Record>>,
+        mut definition: impl FnMut(Digest) -> Result<Arc<Definition>>,
+        mut seen: impl FnMut(&Run, &Record),
+    ) -> Result<Run> {
+        let damaged =
+            || Code::StoreFailed.because(format!("the journal of run {id} has lost its beginning"));
+        let mut records = records.into_iter();
+        let first = records.next().ok_or_else(damaged)??;
+        let [Fact::Created(request), Fact::Opened { definition: digest }, ..] = &first.facts[..]
+        else {
+            return Err(damaged());
+        };
+        let mut run = Run::blank(id, request.clone(), definition(*digest)?, first.at);
+        for record in [Ok(first)].into_iter().chain(records) {
+            let record = record?;
+            for fact in &record.facts {
+                if let Fact::Opened { definition: digest } = fact {
+                    run.definition = definition(*digest)?;
+                }
+                run.apply(fact, record.at);
+            }
+            seen(&run, &record);
+        }
+        run.agenda = Default::default();
+        run.look_at_every_step();
+        Ok(run)
+    }
+
+    fn look_at_every_step(&mut self) {
+        self.agenda.ready = (0..self.state.steps.len())
+            .map(StepId)
+            .filter(|&step| !self[step].status.has_ended())
+            .collect();
+    }
+
+    pub(super) fn apply(&mut self, fact: &Fact, at: Millis) {
+        match fact {
+            Fact::Created(_) => {}
+            Fact::Opened { definition } => self.opened(*definition),
+            Fact::Received(receipt) => self.state.receipts.push(*receipt),
+            Fact::Began { deadline } => {
+                (self.state.status, self.state.deadline) = (Status::Running, *deadline)
+            }
+            Fact::Parked => self.state.status = Status::Waiting,
+            Fact::Unparked => self.state.status = Status::Running,
+            Fact::Suspended => self.state.recoveries = 0,
+            Fact::Recovered => self.recovered(at),
+            Fact::Ended { status, error, output } => {
+                self.state.output = output.clone().or_else(|| self.output_of_final_nodes());
+                (self.state.status, self.state.error) = (*status, error.clone());
+            }
+            Fact::Routed { step, route, reason } => {
+                self[*step].route = Some((*route, reason.clone()))
+            }
+            Fact::Spawned { parent, steps } => self.spawned(*parent, steps),
+            Fact::StepStarted { step, print, from, deadline } => {
+                self.step_started(*step, *print, *from, *deadline, at)
+            }
+            Fact::StepEnded { step, status, output, error } => {
+                self.step_ended(*step, *status, output, error, at)
+            }
+            Fact::CallStarted { slot, intent } => self.call_started(*slot, intent),
+            Fact::Replied { step, reply } => self.replied(*step, reply),
+            Fact::Returned { slot, text } => self.returned(*slot, text),
+            Fact::CallFailed { slot, error, cut_off, retry_at } => {
+                self.interrupt(*slot, *cut_off, &error.message, retry_at.unwrap_or(0));
+                self.conversation_mut(slot.step).call_mut(slot.tool).failures += 1;
+            }
+            Fact::Corrected { step, text } => {
+                let conversation = self.conversation_mut(*step);
+                conversation.corrections += 1;
+                conversation.bytes += text.len();
+                conversation.turns.push(Turn::Correction(text.clone()));
+                self.agenda.ready.push_back(*step);
+            }
+            Fact::Asked(decision) => {
+                self.state.decisions_asked += 1;
+                self.state.decisions.insert(decision.slot, decision.clone());
+            }
+            Fact::Answered { decision, approve, .. } => self.answered(*decision, *approve),
+            Fact::Emitted { mark, .. } => drop(self.state.emitted.insert(*mark)),
+            Fact::Warned(warning) => drop(self.state.warnings.insert(warning.clone())),
+        }
+        self.state.position += 1;
+        self.state.active_at = at;
+    }
+
+    fn opened(&mut self, digest: Digest) {
+        let (state, definition) = (&mut self.state, &self.definition);
+        state.resumed = !state.steps.is_empty();
+        state.past.absorb(std::mem::take(&mut state.steps));
+        state.definitions.insert(digest);
+        (state.status, state.recoveries, state.open_nodes) =
+            (Status::Queued, 0, definition.nodes.len());
+        (state.error, state.output, state.first_cause, state.deadline) = (None, None, None, None);
+        state.steps.extend(definition.nodes.iter().enumerate().map(|(at, (id, node))| {
+            let is_entry = definition.workflow.entry_point.as_ref() == Some(id);
+            let needs = node
+                .agent
+                .depends_on
+                .iter()
+                .filter(|_| !is_entry)
+                .filter_map(|id| definition.nodes.get_index_of(id));
+            Step::new(
+                Digest::of([&**id]),
+                Work::Node,
+                StepId(at),
+                None,
+                needs.map(StepId).collect(),
+            )
+        }));
+        let facts = std::mem::take(&mut self.agenda.facts);
+        self.agenda = super::agenda::Agenda { facts, now: self.agenda.now, ..Default::default() };
+        self.wire_from(0);
+    }
+
+    fn spawned(&mut self, parent: StepId, steps: &[NewStep]) {
+        let (first, node) = (self.state.steps.len(), self[parent].node);
+        self.state.steps.extend(steps.iter().map(|new| {
+            let needs = new.needs.iter().map(|need| StepId(first + need)).collect();
+            Step::new(new.key, new.work.clone(), node, Some(parent), needs)
+        }));
+        self[parent].children.extend((first..first + steps.len()).map(StepId));
+        self[parent].open_children += steps.len();
+        self.wire_from(first);
+    }
+
+    fn wire_from(&mut self, first: usize) {
+        for step in (first..self.state.steps.len()).map(StepId) {
+            for at in 0..self[step].needs.len() {
+                let need = self[step].needs[at];
+                self[need].feeds.push(step);
+            }
+            self.agenda.ready.push_back(step);
+        }
+    }
+
+    fn recovered(&mut self, at: Millis) {
+        // Time in which no process held the run counts against no timeout.
+        let downtime = at.saturating_sub(self.state.active_at);
+        self.state.deadline = self.state.deadline.map(|deadline| deadline + downtime);
+        self.state.resumed = true;
+        self.state.recoveries += 1;
+        for step in (0..self.state.steps.len()).map(StepId) {
+            if self[step].status == Status::Running {
+                self[step].deadline = self[step].deadline.map(|deadline| deadline + downtime);
+                self.cut_off(step, "Lattice stopped");
+            }
+        }
+        self.look_at_every_step();
+    }
+
+    fn step_started(
+        &mut self,
+        step: StepId,
+        print: Option<Digest>,
+        from: Option<usize>,
+        deadline: Option<Millis>,
+        at: Millis,
+    ) {
+        let seed = || Digest::of([self.id.0.as_bytes(), &self.state.position.to_le_bytes()[..]]);
+        let fresh = print
+            .map(|print| Box::new(Conversation { print, seed: seed(), ..Conversation::default() }));
+        let mut taken_over = from.and_then(|at| self.state.past.take(at));
+        if let Some(conversation) = &mut taken_over {
+            (conversation.turns_used, conversation.corrections) = (0, 0);
+            if !conversation.reused && matches!(conversation.turns.last(), Some(Turn::Printed(_))) {
+                // The command ran, but what it printed could not be used.
+                conversation.turns.clear();
+                if conversation.effects > 0 {
+                    conversation.own_call.state =
+                        CallState::Unknown("its output could not be used".into());
+                }
+            }
+            for call in conversation.tool_calls.iter_mut().chain([&mut conversation.own_call]) {
+                call.failures = 0;
+            }
+        }
+        let started = &mut self[step];
+        (started.status, started.started_at, started.deadline) =
+            (Status::Running, Some(at), deadline);
+        started.conversation = taken_over.or(fresh);
+        if let Some(parent) = started.parent {
+            self[parent].running_children += 1;
+        }
+        self.agenda.ready.push_back(step);
+    }
+
+    fn step_ended(
+        &mut self,
+        step: StepId,
+        status: Status,
+        output: &Option<Output>,
+        error: &Option<Failure>,
+        at: Millis,
+    ) {
+        self.cut_off(step, error.as_ref().map_or("", |error| &error.message));
+        self.state
+            .decisions
+            .extract_if(
+                Slot { step, tool: None }..=Slot { step, tool: Some(usize::MAX) },
+                |_, _| true,
+            )
+            .for_each(drop);
+        self.agenda.briefs.remove(&step);
+        if let Some(deadline) = self[step].deadline {
+            self.agenda.deadlines.remove(&(deadline, step));
+        }
+        let answer = || match &self[step].conversation {
+            Some(conversation) => conversation.answer().cloned().map(Output::Text),
+            None => self[*self[step].children.last()?].output.clone(),
+        };
+        let output = output.clone().or_else(|| answer().filter(|_| status.delivered()));
+        let ended = &mut self[step];
+        let was_running = ended.status == Status::Running;
+        (ended.status, ended.ended_at, ended.output, ended.error) =
+            (status, Some(at), output, error.clone());
+
+        if let Some(parent) = ended.parent {
+            self[parent].open_children -= 1;
+            self[parent].running_children -= usize::from(was_running);
+            if status == Status::Failed {
+                self[parent].first_failed_child.get_or_insert(step);
+            }
+            self.agenda.ready.push_front(parent);
+        } else {
+            self.state.open_nodes -= 1;
+            let first = self.state.first_cause.map(|cause| self[cause].status);
+            if matches!(
+                (status, first),
+                (Status::Failed | Status::Partial, None) | (Status::Failed, Some(Status::Partial))
+            ) {
+                self.state.first_cause = Some(step);
+            }
+        }
+        for at in 0..self[step].feeds.len() {
+            let fed = self[step].feeds[at];
+            self[fed].unmet -= 1;
+            if !status.delivered() {
+                self[fed].broken_need.get_or_insert(step);
+            }
+            if self[fed].unmet == 0 || !status.delivered() {
+                self.agenda.ready.push_back(fed);
+            }
+        }
+    }
+
+    fn call_started(&mut self, slot: Slot, intent: &Intent) {
+        self.state.ledger.open(intent);
+        let attempt = self.state.position;
+        let conversation = self.conversation_mut(slot.step);
+        conversation.reused = false;
+        conversation.effects += u32::from(matches!(intent, Intent::SideEffect));
+        conversation.usage.model_calls += u64::from(matches!(intent, Intent::Model(_)));
+        conversation.call_mut(slot.tool).state =
+            CallState::Flying { attempt, intent: intent.clone() };
+    }
+
+    /// Takes the call out of flight, if it is in flight, and gives its attempt and intent.
+    fn land(&mut self, slot: Slot, next: CallState) -> Option<(u64, Intent)> {
+        self.agenda.ready.push_back(slot.step);
+        let before = std::mem::replace(
+            &mut self.conversation_mut(slot.step).call_mut(slot.tool).state,
+            next,
+        );
+        let CallState::Flying { attempt, intent } = before else { return None };
+        self.state.ledger.close(&intent);
+        self.agenda.budget_is_tight = false;
+        Some((attempt, intent))
+    }
+
+    /// A call in flight ends with no result.
+    fn interrupt(&mut self, slot: Slot, cut_off: bool, cause: &str, retry_at: Millis) {
+        match self.land(slot, CallState::Due(retry_at)) {
+            Some((_, Intent::Model(reservation))) if cut_off => {
+                self.state.ledger.forfeit(&reservation)
+            }
+            Some((_, Intent::SideEffect)) if cut_off => {
+                self.conversation_mut(slot.step).call_mut(slot.tool).state =
+                    CallState::Unknown(cause.to_owned());
+            }
+            Some((_, Intent::SideEffect)) => self.conversation_mut(slot.step).effects -= 1,
+            _ => {}
+        }
+    }
+
+    fn cut_off(&mut self, step: StepId, cause: &str) {
+        let Some(tools) =
+            self[step].conversation.as_ref().map(|conversation| conversation.tool_calls.len())
+        else {
+            return;
+        };
+        for tool in (0..tools).map(Some).chain([None]) {
+            if let CallState::Flying { attempt, .. } =
+                self.conversation_mut(step).call_mut(tool).state
+            {
+                self.agenda.abandoned.push(attempt);
+                self.interrupt(Slot { step, tool }, true, cause, 0);
+            }
+        }
+    }
+
+    fn replied(&mut self, step: StepId, reply: &Arc<Reply>) {
+        self.state.recoveries = 0;
+        if let Some((_, Intent::Model(reservation))) =
+            self.land(Slot { step, tool: None }, CallState::Due(0))
+        {
+            self.state.ledger.settle(&reservation, reply);
+        }
+        let conversation = self.conversation_mut(step);
+        conversation.usage.add(reply);
+        conversation.own_call.failures = 0;
+        // What was cut short is no part of the conversation, so the next attempt asks afresh.
+        if reply.truncated {
+            return;
+        }
+        conversation.turns_used += 1;
+        conversation.bytes += reply.text.len()
+            + reply.tool_calls.iter().map(|call| call.arguments.len()).sum::<usize>();
+        conversation.turns.push(Turn::Reply(reply.clone(), vec![None; reply.tool_calls.len()]));
+        let calls = reply.tool_calls.iter().map(|call| {
+            let doubted = conversation
+                .doubted
+                .iter()
+                .any(|(name, arguments)| *name == call.name && *arguments == call.arguments);
+            let unknown = || CallState::Unknown("the model repeats a call that was cut off".into());
+            Call { state: if doubted { unknown() } else { CallState::Due(0) }, failures: 0 }
+        });
+        conversation.tool_calls = calls.collect();
+    }
+
+    fn returned(&mut self, slot: Slot, text: &Text) {
+        self.state.recoveries = 0;
+        let conversation = self.conversation_mut(slot.step);
+        conversation.bytes += text.len();
+        match (slot.tool, conversation.turns.last_mut()) {
+            (Some(at), Some(Turn::Reply(reply, results))) => {
+                results[at] = Some(text.clone());
+                if matches!(conversation.tool_calls[at].state, CallState::Unknown(_)) {
+                    let call = &reply.tool_calls[at];
+                    conversation.doubted.push((call.name.clone(), call.arguments.clone()));
+                }
+            }
+            _ => conversation.turns.push(Turn::Printed(text.clone())),
+        }
+        self.land(slot, if slot.tool.is_some() { CallState::Done } else { CallState::Due(0) });
+    }
+
+    /// A rejection's consequence is a fact of its own.
+    fn answered(&mut self, id: DecisionId, approve: bool) {
+        self.state.recoveries = 0;
+        let Some(&Decision { slot, kind, .. }) = self.decision(id) else { return };
+        self.state.decisions.remove(&slot);
+        if !approve {
+            return;
+        }
+        match kind {
+            Question::Redo => self[slot.step].may_redo = true,
+            Question::UnknownOutcome => {
+                self.conversation_mut(slot.step).call_mut(slot.tool).state = CallState::Due(0)
+            }
+        }
+        self.agenda.ready.push_back(slot.step);
+    }
+}

@@ -1,0 +1,335 @@
+//! What a journal holds. These types are the stored format: fields may be added with a default,
+//! and nothing may be renamed without a new format version.
+
+use crate::config::{EventName, Id, Millis};
+use crate::coordinator::Task;
+use crate::digest::Digest;
+use crate::failure::Failure;
+use crate::text::Text;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::Arc;
+use uuid::Uuid;
+
+/// A version 7 UUID, so ids sort by time.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
+)]
+pub struct RunId(pub Uuid);
+
+impl fmt::Display for RunId {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// A position in the run's steps. The nodes come first, in declared order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct StepId(pub usize);
+
+/// A step's own call, to its model or command, or else one tool call of its latest turn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Slot {
+    pub step: StepId,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tool: Option<usize>,
+}
+
+/// The facts of one decision. They are stored together or not at all.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Record {
+    pub at: Millis,
+    pub facts: Vec<Fact>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fact {
+    Created(Arc<Request>),
+    /// An attempt opens, queued, on this definition. The steps of any earlier one become its past.
+    Opened {
+        definition: Digest,
+    },
+    /// A message or request that may be delivered again has been acted on.
+    Received(Digest),
+    Began {
+        deadline: Option<Millis>,
+    },
+    /// Nothing can happen until a decision is answered.
+    Parked,
+    Unparked,
+    /// The process left in good order.
+    Suspended,
+    /// A new process took the run on. Every call in flight was cut off.
+    Recovered,
+    Ended {
+        status: Status,
+        error: Option<Failure>,
+        /// Only where the workflow has an `output` template; otherwise it follows from the nodes.
+        output: Option<Output>,
+    },
+
+    Routed {
+        step: StepId,
+        route: Route,
+        reason: String,
+    },
+    Spawned {
+        parent: StepId,
+        steps: Vec<NewStep>,
+    },
+    StepStarted {
+        step: StepId,
+        /// Covers all that the step's result depends on. A coordinator has none: its tasks do.
+        print: Option<Digest>,
+        /// The step of the past whose conversation this one takes over.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        from: Option<usize>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        deadline: Option<Millis>,
+    },
+    StepEnded {
+        step: StepId,
+        status: Status,
+        /// Only where it is not the text of the step's last reply, or of its synthesis.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        output: Option<Output>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        error: Option<Failure>,
+    },
+
+    /// The intent. It is on disk before the call is made.
+    CallStarted {
+        slot: Slot,
+        intent: Intent,
+    },
+    Replied {
+        step: StepId,
+        reply: Arc<Reply>,
+    },
+    /// What a command printed, or what the model is told of a tool call.
+    Returned {
+        slot: Slot,
+        text: Text,
+    },
+    CallFailed {
+        slot: Slot,
+        error: Failure,
+        /// The call may have had its effect, or its cost.
+        cut_off: bool,
+        retry_at: Option<Millis>,
+    },
+    /// The model is told why its answer cannot be used.
+    Corrected {
+        step: StepId,
+        text: Text,
+    },
+
+    Asked(Decision),
+    Answered {
+        decision: DecisionId,
+        approve: bool,
+        answer: Option<String>,
+    },
+    /// A node's output, or with no step the run's, is published.
+    Emitted {
+        step: Option<StepId>,
+        events: Vec<EventName>,
+        mark: Digest,
+    },
+    Warned(String),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Request {
+    pub target: Id,
+    /// The target is an agent, even if a workflow has the same id.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub as_agent: bool,
+    pub goal: Text,
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub input: Value,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Cause>,
+}
+
+/// The event that started a run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Cause {
+    pub event: EventName,
+    #[serde(flatten)]
+    pub chain: Chain,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Chain {
+    /// The run that began the chain, or an id for the outside event that did.
+    pub root: RunId,
+    pub hops: u32,
+}
+
+/// Of runs and steps. Only a run is `queued`, and only a step `pending` or `skipped`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Queued,
+    Pending,
+    Running,
+    Waiting,
+    Completed,
+    Partial,
+    Failed,
+    Skipped,
+    Cancelled,
+}
+
+impl Status {
+    pub fn has_ended(self) -> bool {
+        !matches!(self, Status::Queued | Status::Pending | Status::Running | Status::Waiting)
+    }
+
+    /// Whether there is an output for dependents.
+    pub fn delivered(self) -> bool {
+        matches!(self, Status::Completed | Status::Partial)
+    }
+
+    /// Whether a caller who waits for the run is answered now.
+    pub fn is_settled(self) -> bool {
+        self.has_ended() || self == Status::Waiting
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Route {
+    Team,
+    Htn,
+}
+
+/// Text, or what an `output_schema` made of it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Output {
+    Text(Text),
+    Json(Arc<Value>),
+}
+
+impl Output {
+    pub fn text(&self) -> Cow<'_, str> {
+        match self {
+            Output::Text(text) => Cow::Borrowed(text),
+            Output::Json(value) => {
+                value.as_str().map_or_else(|| value.to_string().into(), Cow::Borrowed)
+            }
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NewStep {
+    /// The same from one attempt to the next.
+    pub key: Digest,
+    pub work: Work,
+    /// Positions among the steps that are spawned with it.
+    pub needs: Vec<usize>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Work {
+    Node,
+    /// The model plans a frontier, or else the whole goal.
+    Decompose {
+        frontier: Option<String>,
+    },
+    Task {
+        id: String,
+        task: Arc<Task>,
+    },
+    Synthesis,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Intent {
+    Model(Reservation),
+    /// A command or tool that may safely be called again.
+    Idempotent,
+    /// One that may not.
+    SideEffect,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Reservation {
+    pub agent: Id,
+    pub provider: Id,
+    pub tokens: u64,
+    /// The output cap, where a budget rather than `max_tokens` sets it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub squeezed_to: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Reply {
+    pub text: Text,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tool_calls: Vec<ToolCall>,
+    /// The provider's own fields, such as reasoning and signatures. They go back unchanged.
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    pub opaque: Map<String, Value>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub truncated: bool,
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ToolCall {
+    pub id: String,
+    pub name: String,
+    /// As the model wrote them, which may not be JSON.
+    pub arguments: String,
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    pub opaque: Map<String, Value>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct DecisionId(pub u32);
+
+impl fmt::Display for DecisionId {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "d{}", self.0)
+    }
+}
+
+/// Anything that waits for a person.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Decision {
+    pub id: DecisionId,
+    pub slot: Slot,
+    pub kind: Question,
+    pub message: String,
+    /// Exactly what approval would run.
+    pub content: Value,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Question {
+    /// A call with a side effect was cut off.
+    UnknownOutcome,
+    /// A step that has had a side effect would start over.
+    Redo,
+}

@@ -1,0 +1,31 @@
+//! The run machine. It has no I/O, clock or random source.
+//!
+//! [`Run::decide`] takes an input and the time, and returns facts. Each fact is folded into the
+//! state by `apply` as it is made, and [`Run::replay`] is `apply` alone, so running and resuming are
+//! one code path. What remains to be done follows from the state.
+
+mod agenda;
+mod apply;
+mod brief;
+mod budget;
+mod calls;
+mod conversation;
+mod decide;
+mod effect;
+mod fact;
+mod message;
+mod notice;
+mod past;
+mod schedule;
+#[cfg(test)]
+mod simulation;
+mod state;
+mod team;
+mod view;
+
+pub use decide::Input;
+pub use effect::*;
+pub use fact::*;
+pub use notice::Notice;
+pub use state::Run;
+pub use view::Detail;

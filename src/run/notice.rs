@@ -1,0 +1,105 @@
+//! What the outside world is told of a fact.
+
+use super::fact::*;
+use super::state::Run;
+use super::view::Detail;
+use crate::config::EventName;
+use serde_json::json;
+
+pub struct Notice {
+    /// Counts the run's facts from 1, so a watcher can say where it left off.
+    pub position: u64,
+    /// The name of the server-sent event.
+    pub kind: &'static str,
+    /// Below the prefix. Only nodes and the run itself have subjects.
+    pub subject: Option<String>,
+    pub json: String,
+}
+
+impl Run {
+    /// The notices of the record that was applied last.
+    pub fn notices<'a>(&'a self, record: &'a Record) -> impl Iterator<Item = Notice> {
+        record.positions(self.state.position).filter_map(|(position, fact)| {
+            let (kind, subject, json) = self.describe(fact)?;
+            Some(Notice { position: position + 1, kind, subject, json })
+        })
+    }
+
+    /// The events of the record that was applied last: each one's position, name and payload.
+    pub fn events<'a>(&self, record: &'a Record) -> Vec<(u64, &'a EventName, String)> {
+        let mut all = Vec::new();
+        for (position, fact) in record.positions(self.state.position) {
+            if let Fact::Emitted { step, events, .. } = fact {
+                all.extend(
+                    events
+                        .iter()
+                        .map(|name| (position + 1, name, self.payload(*step).into_owned())),
+                );
+            }
+        }
+        all
+    }
+
+    fn describe(&self, fact: &Fact) -> Option<(&'static str, Option<String>, String)> {
+        let of_run = |status: Status| {
+            Some((
+                "run",
+                Some(format!("run.{}.{status}", self.request.target)),
+                self.to_json_as(status, Detail::default()),
+            ))
+        };
+        let node = |step: StepId| &self.node(step).agent.id;
+        let (step, status, word) = match fact {
+            Fact::Opened { .. } if self.state.status == Status::Queued => {
+                return of_run(Status::Queued);
+            }
+            Fact::Began { .. } | Fact::Unparked => return of_run(Status::Running),
+            Fact::Parked => return of_run(Status::Waiting),
+            Fact::Ended { status, .. } => return of_run(*status),
+            Fact::Asked(decision) => {
+                return Some(("decision", None, self.decision_view(decision).to_string()));
+            }
+            Fact::Warned(message) => {
+                return Some(("warning", None, json!({"message": message}).to_string()));
+            }
+            Fact::Routed { step, route, reason } => {
+                return Some((
+                    "route",
+                    None,
+                    json!({"node": node(*step), "route": route, "reason": reason}).to_string(),
+                ));
+            }
+            Fact::CallFailed { slot, error, retry_at: Some(_), .. } => {
+                return Some(("retry", None, json!({"node": node(slot.step), "task": self.task_id(slot.step), "error": error}).to_string()));
+            }
+            Fact::StepStarted { step, .. } => (*step, Status::Running, "started"),
+            Fact::StepEnded { step, status: Status::Skipped, .. } => {
+                (*step, Status::Skipped, "skipped")
+            }
+            Fact::StepEnded { step, status, .. } => {
+                (*step, *status, if status.delivered() { "completed" } else { "failed" })
+            }
+            _ => return None,
+        };
+        let ended = Some(&self[step]).filter(|_| status.has_ended());
+        let mut body = json!({
+            "run": self.id, "node": node(step), "status": status, "reused": self.is_reused(step),
+            "output": ended.and_then(|step| step.output.as_ref()), "error": ended.and_then(|step| step.error.as_ref()),
+        });
+        if self[step].parent.is_none() {
+            return Some(("node", Some(format!("node.{}.{word}", node(step))), body.to_string()));
+        }
+        body["task"] = self.task_id(step).into();
+        body["title"] = self.label(step).into();
+        body["assignee"] = json!(self[step].task().and_then(|task| task.assignee.as_ref()));
+        Some(("task", None, body.to_string()))
+    }
+
+    /// Which node and task a call's streamed text belongs to.
+    pub fn speaker(&self, call: super::CallId) -> Option<serde_json::Value> {
+        let step = self.intent(call).map(|_| call.slot.step)?;
+        Some(
+            json!({"node": self.node(step).agent.id, "task": self.task_id(step), "title": self.label(step)}),
+        )
+    }
+}

@@ -1,0 +1,62 @@
+//! The steps of a run's earlier attempts, kept so that their work is not paid for twice.
+
+use super::fact::{Status, Work};
+use super::state::{Conversation, Step};
+use crate::coordinator::Task;
+use crate::digest::Digest;
+use indexmap::IndexMap;
+use std::sync::Arc;
+
+#[derive(Debug, Default)]
+pub(super) struct Past {
+    /// An entry is emptied when a step of the present takes it over.
+    conversations: Vec<Option<Box<Conversation>>>,
+    by_key: IndexMap<Digest, Vec<usize>>,
+    by_print: IndexMap<Digest, Vec<usize>>,
+    /// The tasks that had begun, by key.
+    tasks: IndexMap<Digest, Arc<Task>>,
+}
+
+impl Past {
+    pub fn absorb(&mut self, steps: Vec<Step>) {
+        for step in steps {
+            let Some(mut conversation) = step.conversation else { continue };
+            conversation.reused = step.status == Status::Completed;
+            if let Work::Task { task, .. } = step.work {
+                self.tasks.insert(step.key, task);
+            }
+            self.by_key.entry(step.key).or_default().push(self.conversations.len());
+            self.by_print.entry(conversation.print).or_default().push(self.conversations.len());
+            self.conversations.push(Some(conversation));
+        }
+    }
+
+    fn under<'a>(
+        &'a self,
+        list: Option<&'a Vec<usize>>,
+    ) -> impl Iterator<Item = (usize, &'a Conversation)> {
+        list.into_iter()
+            .flatten()
+            .rev()
+            .filter_map(|&at| Some((at, self.conversations[at].as_deref()?)))
+    }
+
+    /// The same work, from the same place if it was there: editing a method moves its tasks.
+    pub fn find(&self, key: Digest, print: Digest) -> Option<usize> {
+        let in_place =
+            self.under(self.by_key.get(&key)).find(|(_, conversation)| conversation.print == print);
+        in_place.or_else(|| self.under(self.by_print.get(&print)).next()).map(|(at, _)| at)
+    }
+
+    pub fn take(&mut self, at: usize) -> Option<Box<Conversation>> {
+        self.conversations.get_mut(at)?.take()
+    }
+
+    pub fn had_side_effect(&self, key: Digest) -> bool {
+        self.under(self.by_key.get(&key)).any(|(_, conversation)| conversation.effects > 0)
+    }
+
+    pub fn task(&self, key: Digest) -> Option<&Task> {
+        self.tasks.get(&key).map(|task| &**task)
+    }
+}

@@ -1,0 +1,189 @@
+//! The one graph scheduler, for nodes and tasks alike. A completion costs its own out-edges.
+
+use super::agenda::Lane;
+use super::fact::*;
+use super::state::Run;
+use crate::config::Role;
+use crate::failure::{Code, Failure};
+use crate::text::{excerpt, listing};
+use std::cmp::Reverse;
+
+/// Processes at once in one run. More would only be cut off together by a crash.
+const MOST_COMMANDS: usize = 128;
+
+impl Run {
+    pub(super) fn schedule(&mut self) {
+        let now = self.agenda.now;
+        for timers in [&mut self.agenda.retries, &mut self.agenda.deadlines] {
+            while timers.first().is_some_and(|(at, _)| *at <= now) {
+                self.agenda.ready.extend(timers.pop_first().map(|(_, step)| step));
+            }
+        }
+        loop {
+            while let Some(step) = self.agenda.ready.pop_front() {
+                self.advance(step);
+            }
+            let open = self
+                .agenda
+                .held
+                .iter()
+                .position(|(lane, held)| !held.is_empty() && self.has_room(lane));
+            let Some((_, step)) = open.and_then(|at| self.agenda.held[at].pop_first()) else {
+                return;
+            };
+            match self[step].status {
+                Status::Pending if self[step].broken_need.is_none() => self.start(step),
+                _ => self.advance(step),
+            }
+        }
+    }
+
+    pub(super) fn has_room(&self, lane: &Lane) -> bool {
+        let in_use = || self.state.ledger.in_flight(lane);
+        let stopping = self.agenda.draining || self.agenda.exhausted.is_some();
+        !stopping
+            && match lane {
+                Lane::Provider(name) => {
+                    in_use() < self.definition.providers[name].max_concurrency()
+                }
+                Lane::Commands => in_use() < MOST_COMMANDS,
+                Lane::Team(node) => {
+                    self[*node].running_children
+                        < self.node(*node).agent.coordinator.max_parallel.get() as usize
+                }
+                Lane::Budget => !self.agenda.budget_is_tight,
+            }
+    }
+
+    pub(super) fn hold(&mut self, step: StepId, lane: Lane) {
+        let priority = self[step].task().map_or(0, |task| task.priority);
+        self.agenda.held.entry(lane).or_default().insert((Reverse(priority), step));
+    }
+
+    /// Does whatever the step's state calls for. Calling it again does nothing more.
+    fn advance(&mut self, step: StepId) {
+        match (self[step].status, self[step].deadline) {
+            (Status::Pending, _) => self.consider(step),
+            (Status::Running, Some(deadline))
+                if deadline <= self.agenda.now && !self.has_answer(step) =>
+            {
+                let limit =
+                    self.timeout(step).map(|limit| format!(" of {limit}")).unwrap_or_default();
+                self.abort(
+                    step,
+                    &Code::Timeout.because(format!("the step passed its timeout{limit}")),
+                );
+            }
+            (Status::Running, deadline) => {
+                self.agenda.deadlines.extend(deadline.map(|deadline| (deadline, step)));
+                if self[step].conversation.is_some() {
+                    self.converse(step)
+                } else {
+                    self.coordinate(step)
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn has_answer(&self, step: StepId) -> bool {
+        self[step].conversation.as_ref().is_some_and(|conversation| conversation.answer().is_some())
+    }
+
+    fn consider(&mut self, step: StepId) {
+        if let Some(reason) = self.reason_to_skip(step) {
+            self.end(step, Status::Skipped, None, Some(reason));
+        } else if self[step].unmet == 0 {
+            match self[step].parent {
+                Some(parent) => self.hold(step, Lane::Team(parent)),
+                None => self.start(step),
+            }
+        }
+    }
+
+    fn reason_to_skip(&self, step: StepId) -> Option<Failure> {
+        let agent = &self.node(step).agent;
+        let is_entry = self.definition.workflow.entry_point.as_ref() == Some(&agent.id);
+        if self[step].parent.is_none()
+            && !is_entry
+            && self[step].needs.len() < agent.depends_on.len()
+        {
+            let outside = listing(
+                agent.depends_on.iter().filter(|id| !self.definition.nodes.contains_key(*id)),
+            );
+            return Some(
+                Code::DependencyOutsideRun
+                    .because(format!("it also needs {outside}, outside this run")),
+            );
+        }
+        let need = self[step].broken_need?;
+        let outside =
+            self[need].error.as_ref().is_some_and(|error| error.code == Code::DependencyOutsideRun);
+        let code = if outside { Code::DependencyOutsideRun } else { Code::DependencyFailed };
+        let fate = if self[need].status == Status::Skipped { "was skipped" } else { "failed" };
+        Some(
+            code.because(format!(
+                "it depends on `{}`, which {fate}",
+                excerpt(self.label(need), 80)
+            )),
+        )
+    }
+
+    fn start(&mut self, step: StepId) {
+        let deadline = self.timeout(step).map(|limit| self.agenda.now + limit.0);
+        if self[step].parent.is_none() && self.node(step).agent.role == Role::Coordinator {
+            return self.record(Fact::StepStarted { step, print: None, from: None, deadline });
+        }
+        let brief = match self.brief(step) {
+            Ok(brief) => brief,
+            Err(failure) => return self.fail(step, failure),
+        };
+        let (key, past) = (self[step].key, &self.state.past);
+        let from = past.find(key, brief.print);
+        if from.is_none()
+            && past.had_side_effect(key)
+            && !brief.is_idempotent()
+            && !self[step].may_redo
+        {
+            let label = excerpt(self.label(step), 80);
+            let message = format!(
+                "`{label}` has changed, but it has already had a side effect, or may have. Start it over?"
+            );
+            return self.ask(Slot { step, tool: None }, Question::Redo, message, brief.content());
+        }
+        self.record(Fact::StepStarted { step, print: Some(brief.print), from, deadline });
+    }
+
+    pub(super) fn end(
+        &mut self,
+        step: StepId,
+        status: Status,
+        output: Option<Output>,
+        error: Option<Failure>,
+    ) {
+        self.record(Fact::StepEnded { step, status, output, error });
+        if status == Status::Completed && self[step].parent.is_none() {
+            self.emit(Some(step), self.node(step).agent.emits.clone());
+        }
+    }
+
+    pub(super) fn fail(&mut self, step: StepId, failure: Failure) {
+        self.end(step, Status::Failed, None, Some(failure));
+    }
+
+    /// Ends a step and all that is under it. What had not started is skipped.
+    pub(super) fn abort(&mut self, step: StepId, failure: &Failure) {
+        if self[step].status.has_ended() {
+            return;
+        }
+        for child in self[step].children.clone() {
+            self.abort(child, failure);
+        }
+        let status = match (self[step].status, failure.code) {
+            (Status::Pending, _) => Status::Skipped,
+            (_, Code::Cancelled) => Status::Cancelled,
+            _ => Status::Failed,
+        };
+        self.end(step, status, None, Some(failure.clone()));
+    }
+}

@@ -1,0 +1,305 @@
+//! A run's state: a cache of its journal, and nothing else.
+
+use super::agenda::Agenda;
+use super::budget::{Ledger, Usage};
+use super::fact::*;
+use super::past::Past;
+use crate::config::{Definition, Millis, Node};
+use crate::digest::Digest;
+use crate::failure::Failure;
+use crate::text::Text;
+use indexmap::IndexSet;
+use std::collections::BTreeMap;
+use std::ops::{Index, IndexMut};
+use std::sync::Arc;
+
+pub struct Run {
+    pub id: RunId,
+    pub request: Arc<Request>,
+    pub definition: Arc<Definition>,
+    pub state: State,
+    /// Only says where to look next, so it is no part of the state.
+    pub(super) agenda: Agenda,
+}
+
+#[derive(Debug)]
+pub struct State {
+    pub status: Status,
+    /// How many facts there have been.
+    pub position: u64,
+    pub created_at: Millis,
+    /// The time of the latest fact.
+    pub active_at: Millis,
+    /// Every definition that the journal names.
+    pub definitions: IndexSet<Digest>,
+    pub receipts: Vec<Digest>,
+    pub decisions: BTreeMap<Slot, Decision>,
+    pub error: Option<Failure>,
+    pub(super) output: Option<Output>,
+    pub resumed: bool,
+    pub(super) deadline: Option<Millis>,
+    /// Since the last progress.
+    pub(super) recoveries: u32,
+    pub(super) steps: Vec<Step>,
+    pub(super) open_nodes: usize,
+    /// The first node to fail, or else the first to end partial.
+    pub(super) first_cause: Option<StepId>,
+    pub(super) past: Past,
+    pub(super) ledger: Ledger,
+    pub(super) decisions_asked: u32,
+    pub(super) emitted: IndexSet<Digest>,
+    pub(super) warnings: IndexSet<String>,
+}
+
+#[derive(Debug)]
+pub struct Step {
+    pub key: Digest,
+    pub work: Work,
+    /// The node that this step is, or belongs to.
+    pub node: StepId,
+    pub parent: Option<StepId>,
+    pub needs: Vec<StepId>,
+    pub feeds: Vec<StepId>,
+    /// How many of `needs` have not ended.
+    pub unmet: usize,
+    /// The first of `needs` that ended with no output.
+    pub broken_need: Option<StepId>,
+    /// A person has approved starting it over.
+    pub may_redo: bool,
+
+    pub status: Status,
+    pub started_at: Option<Millis>,
+    pub ended_at: Option<Millis>,
+    pub deadline: Option<Millis>,
+    pub output: Option<Output>,
+    pub error: Option<Failure>,
+    /// Absent before the start, and on a coordinator.
+    pub conversation: Option<Box<Conversation>>,
+
+    pub route: Option<(Route, String)>,
+    pub children: Vec<StepId>,
+    pub open_children: usize,
+    pub running_children: usize,
+    pub first_failed_child: Option<StepId>,
+}
+
+/// All that a step has said and done. It passes from attempt to attempt while `print` holds.
+#[derive(Debug, Default)]
+pub struct Conversation {
+    pub print: Digest,
+    /// Idempotency keys derive from this.
+    pub seed: Digest,
+    pub turns: Vec<Turn>,
+    /// The size of `turns`, for estimates.
+    pub bytes: usize,
+    pub own_call: Call,
+    /// One for each tool call of the latest turn.
+    pub tool_calls: Vec<Call>,
+    /// Calls with a side effect that succeeded, or may have.
+    pub effects: u32,
+    /// Tool calls of unknown outcome that were not run again. The model cannot repeat one unasked.
+    pub doubted: Vec<(String, String)>,
+    /// Replies and corrections in this attempt.
+    pub turns_used: u32,
+    pub corrections: u32,
+    /// It had completed in an earlier attempt, and has made no call since.
+    pub reused: bool,
+    pub usage: Usage,
+}
+
+#[derive(Clone, Debug)]
+pub enum Turn {
+    /// With one result for each of its tool calls, by position.
+    Reply(Arc<Reply>, Vec<Option<Text>>),
+    Correction(Text),
+    /// A command's output.
+    Printed(Text),
+}
+
+impl Turn {
+    pub(super) fn used_tools(&self) -> bool {
+        matches!(self, Turn::Reply(_, results) if !results.is_empty())
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Call {
+    pub state: CallState,
+    pub failures: u32,
+}
+
+#[derive(Debug)]
+pub enum CallState {
+    /// To be made, no earlier than this.
+    Due(Millis),
+    /// `attempt` is the position of its intent in the journal.
+    Flying {
+        attempt: u64,
+        intent: Intent,
+    },
+    /// Cut off, with a side effect that may have happened. Holds the cause.
+    Unknown(String),
+    Done,
+}
+
+impl Default for CallState {
+    fn default() -> CallState {
+        CallState::Due(0)
+    }
+}
+
+impl Conversation {
+    pub fn call(&self, tool: Option<usize>) -> Option<&Call> {
+        tool.map_or(Some(&self.own_call), |at| self.tool_calls.get(at))
+    }
+
+    pub fn call_mut(&mut self, tool: Option<usize>) -> &mut Call {
+        match tool {
+            None => &mut self.own_call,
+            Some(at) => &mut self.tool_calls[at],
+        }
+    }
+
+    pub fn requested_tools(&self) -> &[ToolCall] {
+        if let Some(Turn::Reply(reply, _)) = self.turns.last() { &reply.tool_calls } else { &[] }
+    }
+
+    /// The text that the conversation ends on, unless it is the model's turn or a tool's.
+    pub fn answer(&self) -> Option<&Text> {
+        match self.turns.last()? {
+            Turn::Reply(reply, _) if reply.tool_calls.is_empty() => Some(&reply.text),
+            Turn::Printed(text) => Some(text),
+            _ => None,
+        }
+    }
+}
+
+impl Step {
+    pub fn new(
+        key: Digest,
+        work: Work,
+        node: StepId,
+        parent: Option<StepId>,
+        needs: Vec<StepId>,
+    ) -> Step {
+        Step {
+            key,
+            work,
+            node,
+            parent,
+            unmet: needs.len(),
+            needs,
+            feeds: Vec::new(),
+            broken_need: None,
+            may_redo: false,
+            status: Status::Pending,
+            started_at: None,
+            ended_at: None,
+            deadline: None,
+            output: None,
+            error: None,
+            conversation: None,
+            route: None,
+            children: Vec::new(),
+            open_children: 0,
+            running_children: 0,
+            first_failed_child: None,
+        }
+    }
+
+    pub fn task(&self) -> Option<&crate::coordinator::Task> {
+        if let Work::Task { task, .. } = &self.work { Some(task) } else { None }
+    }
+}
+
+impl Index<StepId> for Run {
+    type Output = Step;
+
+    fn index(&self, id: StepId) -> &Step {
+        &self.state.steps[id.0]
+    }
+}
+
+impl IndexMut<StepId> for Run {
+    fn index_mut(&mut self, id: StepId) -> &mut Step {
+        &mut self.state.steps[id.0]
+    }
+}
+
+impl Run {
+    pub(super) fn blank(
+        id: RunId,
+        request: Arc<Request>,
+        definition: Arc<Definition>,
+        now: Millis,
+    ) -> Run {
+        let state = State {
+            status: Status::Queued,
+            position: 0,
+            created_at: now,
+            active_at: now,
+            definitions: IndexSet::new(),
+            receipts: Vec::new(),
+            decisions: BTreeMap::new(),
+            error: None,
+            output: None,
+            resumed: false,
+            deadline: None,
+            recoveries: 0,
+            steps: Vec::new(),
+            open_nodes: 0,
+            first_cause: None,
+            past: Past::default(),
+            ledger: Ledger::default(),
+            decisions_asked: 0,
+            emitted: IndexSet::new(),
+            warnings: IndexSet::new(),
+        };
+        Run { id, request, definition, state, agenda: Agenda::default() }
+    }
+
+    /// The definition of the node that `step` is, or belongs to.
+    pub(super) fn node(&self, step: StepId) -> &Node {
+        &self.definition.nodes[self[step].node.0]
+    }
+
+    pub(super) fn nodes(&self) -> impl Iterator<Item = StepId> + use<> {
+        (0..self.definition.nodes.len()).map(StepId)
+    }
+
+    /// What users call the step: a node's id or a task's title.
+    pub(super) fn label(&self, step: StepId) -> &str {
+        match &self[step].work {
+            Work::Node => &self.node(step).agent.id,
+            Work::Decompose { .. } => "decompose",
+            Work::Task { task, .. } => &task.title,
+            Work::Synthesis => "synthesis",
+        }
+    }
+
+    pub(super) fn conversation(&self, step: StepId) -> &Conversation {
+        self[step].conversation.as_deref().expect("a started step has a conversation")
+    }
+
+    pub(super) fn conversation_mut(&mut self, step: StepId) -> &mut Conversation {
+        self[step].conversation.as_deref_mut().expect("a started step has a conversation")
+    }
+
+    pub(super) fn decision(&self, id: DecisionId) -> Option<&Decision> {
+        self.state.decisions.values().find(|decision| decision.id == id)
+    }
+
+    pub fn has_asked(&self, decision: &str) -> bool {
+        (1..=self.state.decisions_asked).any(|number| DecisionId(number).to_string() == decision)
+    }
+
+    /// The chain that this run's events continue.
+    pub fn chain(&self) -> Chain {
+        let Chain { root, hops } = self
+            .request
+            .cause
+            .as_ref()
+            .map_or(Chain { root: self.id, hops: 0 }, |cause| cause.chain);
+        Chain { root, hops: hops.saturating_add(1) }
+    }
+}

@@ -1,0 +1,212 @@
+//! A run as JSON: the same object in the CLI, over HTTP and over NATS.
+
+use super::budget::Usage;
+use super::fact::*;
+use super::state::{Run, Turn};
+use crate::config::{Id, Millis};
+use crate::coordinator::Bid;
+use crate::failure::Failure;
+use crate::text;
+use indexmap::{IndexMap, IndexSet};
+use serde::{Serialize, Serializer};
+use serde_json::{Value, json};
+use std::time::{Duration, UNIX_EPOCH};
+
+#[derive(Clone, Copy, Default)]
+pub struct Detail {
+    /// Adds each step's prompt and conversation.
+    pub prompts: bool,
+    /// The run goes on with a definition that the files no longer give.
+    pub files_differ: bool,
+}
+
+struct Time(Millis);
+
+impl Serialize for Time {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&humantime::format_rfc3339_millis(
+            UNIX_EPOCH + Duration::from_millis(self.0),
+        ))
+    }
+}
+
+#[derive(Serialize)]
+struct RunView<'a> {
+    id: RunId,
+    target: &'a Id,
+    goal: &'a str,
+    input: &'a Value,
+    key: &'a Option<String>,
+    status: Status,
+    resumed: bool,
+    output: &'a Option<Output>,
+    error: &'a Option<Failure>,
+    decisions: Vec<Value>,
+    usage: Usage,
+    /// Charged to the budget for calls that were cut off.
+    forfeited_tokens: u64,
+    warnings: &'a IndexSet<String>,
+    files_differ: bool,
+    cause: &'a Option<Cause>,
+    /// The id of the latest server-sent event that this takes in.
+    position: u64,
+    created_at: Time,
+    updated_at: Time,
+    nodes: IndexMap<&'a Id, StepView<'a>>,
+}
+
+#[derive(Serialize)]
+struct StepView<'a> {
+    #[serde(flatten)]
+    task: Option<TaskView<'a>>,
+    status: Status,
+    output: &'a Option<Output>,
+    error: &'a Option<Failure>,
+    usage: Usage,
+    /// The result of an earlier attempt was kept.
+    reused: bool,
+    started_at: Option<Time>,
+    ended_at: Option<Time>,
+    #[serde(flatten)]
+    team: Option<TeamView<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    prompt: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    conversation: Option<Vec<Value>>,
+}
+
+#[derive(Serialize)]
+struct TaskView<'a> {
+    id: &'a str,
+    title: &'a str,
+    description: &'a str,
+    assignee: &'a Option<Id>,
+    tools: &'a [String],
+    depends_on: Vec<&'a str>,
+    bids: &'a [Bid],
+}
+
+#[derive(Serialize)]
+struct TeamView<'a> {
+    route: Route,
+    route_reason: &'a str,
+    /// One for each frontier.
+    decompose: Vec<StepView<'a>>,
+    tasks: Vec<StepView<'a>>,
+    synthesis: Option<Box<StepView<'a>>>,
+}
+
+impl Run {
+    pub fn to_json(&self, detail: Detail) -> String {
+        self.to_json_as(self.state.status, detail)
+    }
+
+    pub(super) fn to_json_as(&self, status: Status, detail: Detail) -> String {
+        let (request, state) = (&*self.request, &self.state);
+        let mut decisions: Vec<_> = state.decisions.values().collect();
+        decisions.sort_by_key(|decision| decision.id);
+        text::json(&RunView {
+            id: self.id,
+            target: &request.target,
+            goal: &request.goal,
+            input: &request.input,
+            key: &request.key,
+            status,
+            resumed: state.resumed,
+            output: &state.output,
+            error: &state.error,
+            decisions: decisions.into_iter().map(|decision| self.decision_view(decision)).collect(),
+            usage: state.ledger.usage,
+            forfeited_tokens: state.ledger.forfeited,
+            warnings: &state.warnings,
+            files_differ: detail.files_differ,
+            cause: &request.cause,
+            position: state.position,
+            created_at: Time(state.created_at),
+            updated_at: Time(state.active_at),
+            nodes: self
+                .definition
+                .nodes
+                .keys()
+                .zip(self.nodes().map(|node| self.step_view(node, detail)))
+                .collect(),
+        })
+    }
+
+    pub(super) fn task_id(&self, step: StepId) -> Option<&str> {
+        if let Work::Task { id, .. } = &self[step].work { Some(id) } else { None }
+    }
+
+    pub(super) fn decision_view(&self, decision: &Decision) -> Value {
+        let step = decision.slot.step;
+        json!({"id": decision.id.to_string(), "kind": decision.kind, "node": self.node(step).agent.id,
+               "task": self.task_id(step), "message": decision.message, "content": decision.content})
+    }
+
+    fn step_view(&self, id: StepId, detail: Detail) -> StepView<'_> {
+        let (step, conversation) = (&self[id], self[id].conversation.as_deref());
+        let children = |wanted: fn(&Work) -> bool| {
+            step.children
+                .iter()
+                .filter(move |&&child| wanted(&self[child].work))
+                .map(move |&child| self.step_view(child, detail))
+        };
+        let conversations = step
+            .children
+            .iter()
+            .filter_map(|&child| self[child].conversation.as_deref())
+            .chain(conversation);
+        let next_asked = self.state.decisions.range(Slot { step: id, tool: None }..).next();
+        let shown = conversation.filter(|_| detail.prompts);
+        StepView {
+            task: self.task_id(id).zip(step.task()).map(|(task_id, task)| TaskView {
+                id: task_id,
+                title: &task.title,
+                description: &task.description,
+                assignee: &task.assignee,
+                tools: &task.requires.tools,
+                depends_on: step.needs.iter().filter_map(|&need| self.task_id(need)).collect(),
+                bids: &task.bids,
+            }),
+            status: if next_asked.is_some_and(|(slot, _)| slot.step == id) {
+                Status::Waiting
+            } else {
+                step.status
+            },
+            output: &step.output,
+            error: &step.error,
+            usage: conversations.map(|conversation| conversation.usage).sum(),
+            reused: self.is_reused(id),
+            started_at: step.started_at.map(Time),
+            ended_at: step.ended_at.map(Time),
+            team: step.route.as_ref().map(|(route, reason)| TeamView {
+                route: *route,
+                route_reason: reason,
+                decompose: children(|work| matches!(work, Work::Decompose { .. })).collect(),
+                tasks: children(|work| matches!(work, Work::Task { .. })).collect(),
+                synthesis: children(|work| matches!(work, Work::Synthesis)).next().map(Box::new),
+            }),
+            prompt: shown.and_then(|_| self.make_brief(id).ok()).map(|brief| brief.content()),
+            conversation: shown
+                .map(|conversation| conversation.turns.iter().filter_map(turn_view).collect()),
+        }
+    }
+
+    pub(super) fn is_reused(&self, step: StepId) -> bool {
+        self[step].conversation.as_ref().is_some_and(|conversation| conversation.reused)
+    }
+}
+
+fn turn_view(turn: &Turn) -> Option<Value> {
+    match turn {
+        Turn::Reply(reply, results) => {
+            let calls = reply.tool_calls.iter().zip(results);
+            let calls = calls.map(|(call, result)| json!({"name": call.name, "arguments": call.arguments, "result": result}));
+            Some(
+                json!({"role": "assistant", "text": reply.text, "tool_calls": calls.collect::<Value>()}),
+            )
+        }
+        Turn::Correction(text) => Some(json!({"role": "user", "text": text})),
+        Turn::Printed(_) => None,
+    }
+}

@@ -1,0 +1,82 @@
+//! Small operations on users' text.
+
+use serde::Serialize;
+use std::borrow::Cow;
+use std::fmt::Display;
+use std::sync::Arc;
+
+/// Shared, since one output is held by its step, its conversation and the calls that it feeds.
+pub type Text = Arc<str>;
+
+/// Reads UTF-8, or what a byte-order mark announces.
+pub fn decode(bytes: &[u8]) -> Option<Cow<'_, str>> {
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+    (!malformed).then_some(text)
+}
+
+pub fn json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("our types have only string keys")
+}
+
+/// One line of at most `limit` characters.
+pub fn excerpt(text: &str, limit: usize) -> String {
+    let words = text.split_whitespace().flat_map(|word| [' '].into_iter().chain(word.chars()));
+    let mut line: Vec<char> = words.skip(1).take(limit + 1).collect();
+    if line.len() > limit {
+        line.truncate(limit - 1);
+        line.push('…');
+    }
+    line.into_iter().collect()
+}
+
+/// Spells out the control characters that a terminal would obey.
+pub fn printable(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for character in text.replace("\r\n", "\n").chars() {
+        if character.is_control() && !matches!(character, '\n' | '\t') {
+            safe.extend(character.escape_default());
+        } else {
+            safe.push(character);
+        }
+    }
+    safe
+}
+
+/// Appends `body` under a heading.
+pub fn add_section(text: &mut String, heading: &str, body: &str) {
+    if !text.is_empty() {
+        text.push_str("\n\n");
+    }
+    text.extend(["## ", heading, "\n\n", without_final_newline(body)]);
+}
+
+/// Trims as a shell's `$(…)` does.
+pub fn without_final_newline(text: &str) -> &str {
+    text.trim_end_matches(['\n', '\r'])
+}
+
+/// The names in backquotes, cut short if there are many.
+pub fn listing(names: impl IntoIterator<Item = impl Display>) -> String {
+    const SHOWN: usize = 40;
+    let mut names = names.into_iter();
+    let shown: Vec<_> = names.by_ref().take(SHOWN).map(|name| format!("`{name}`")).collect();
+    match (shown.len(), names.count()) {
+        (0, _) => "none".into(),
+        (_, 0) => shown.join(", "),
+        (_, more) => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
+/// The likeliest intended name, or else the choices.
+pub fn suggestion<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let known: Vec<_> = known.into_iter().collect();
+    let wrong = excerpt(wrong, 80).to_lowercase();
+    let scored =
+        known.iter().map(|name| (strsim::osa_distance(&wrong, &name.to_lowercase()), name));
+    match scored.min() {
+        Some((distance, name)) if distance <= name.len().div_ceil(3) && distance < wrong.len() => {
+            format!("did you mean `{name}`?")
+        }
+        _ => format!("the choices here are: {}", listing(known)),
+    }
+}

@@ -1,0 +1,5 @@
+//! Commands and built-in tools.
+
+pub mod command;
+mod process;
+pub mod search;
