@@ -10,6 +10,7 @@ use crate::engine::DaemonOptions;
 use crate::failure::Code;
 use anyhow::{Context, Result, bail};
 use axum::serve::ListenerExt;
+use futures_util::FutureExt;
 use std::fs::File;
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -57,9 +58,9 @@ pub async fn serve(mut folder: Folder, args: Serve) -> Result<()> {
         }
     };
     let outcome = match &nats {
-        None => Ok(until_stopped.await),
+        None => until_stopped.map(Ok).await,
         Some(nats) => tokio::select! {
-            () = until_stopped => Ok(nats.flush().await),
+            () = until_stopped => nats.flush().map(Ok).await,
             refusal = nats.serve() => Err(refusal),
         },
     };

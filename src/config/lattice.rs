@@ -73,23 +73,20 @@ impl Lattice {
             .unwrap_or_default()
     }
 
-    /// Found as the pool is.
+    /// Found as the pool is, except that a workflow with a team of its own borrows no other's methods.
     pub(super) fn methods_of(
         &self,
         coordinator: &Agent,
         fired: &Workflow,
     ) -> Option<&Arc<[Method]>> {
-        let entered = || {
-            self.workflows_entered_at(coordinator)
-                .find_map(|workflow| workflow.htn_methods_file.as_ref())
-        };
-        self.methods.get(
-            coordinator
-                .htn_methods_file
-                .as_ref()
-                .or(fired.htn_methods_file.as_ref())
-                .or_else(entered)?,
-        )
+        let has_own_team =
+            fired.entry_point.as_ref() == Some(&coordinator.id) && !fired.agents.is_empty();
+        let entered = self.workflows_entered_at(coordinator).filter(|_| !has_own_team);
+        let named = [fired]
+            .into_iter()
+            .chain(entered)
+            .find_map(|workflow| workflow.htn_methods_file.as_ref());
+        self.methods.get(coordinator.htn_methods_file.as_ref().or(named)?)
     }
 
     /// Each target that reacts to events, and whether it is an agent.

@@ -19,7 +19,7 @@ pub struct CallId {
 }
 
 pub enum Effect {
-    Model(ModelCall),
+    Model(Box<ModelCall>),
     Command(CommandCall),
     Search(SearchCall),
 }
@@ -184,7 +184,7 @@ impl Run {
             ),
             (None, Backing::Model { provider, model, system, tools }) => {
                 let sampling = brief.agent.sampling.clone().unwrap_or_default();
-                Effect::Model(ModelCall {
+                Effect::Model(Box::new(ModelCall {
                     provider_name: provider.clone(),
                     provider: self.definition.providers[provider].clone(),
                     model: model.clone(),
@@ -201,7 +201,7 @@ impl Run {
                     sampling,
                     bytes: brief.bytes + conversation.bytes,
                     timeout,
-                })
+                }))
             }
         })
     }
