@@ -1,0 +1,77 @@
+//! Random lattices, methods and plans.
+
+use crate::config::{Definition, compile_for_test};
+use fastrand::Rng;
+use serde_json::{Value, json};
+use std::sync::Arc;
+
+/// Some of the names before `count`.
+fn earlier(rng: &mut Rng, prefix: &str, count: usize) -> Vec<String> {
+    (0..count).filter(|_| rng.u8(..3) == 0).map(|at| format!("{prefix}{at}")).collect()
+}
+
+fn methods(rng: &mut Rng) -> Value {
+    let subtasks = (0..rng.usize(1..5)).map(|at| {
+        let name = format!("{{{{ node }}}}-s{at}");
+        let mut subtask = match rng.u8(..4) {
+            0 => json!({"do": name}),
+            1 => json!({"command": ["effect", name], "idempotent": rng.bool()}),
+            2 => json!({"task": "pair", "with": {"name": name}}),
+            _ => json!({"task": "open", "description": name}),
+        };
+        (subtask["id"], subtask["depends_on"]) =
+            (format!("s{at}").into(), earlier(rng, "s", at).into());
+        subtask
+    });
+    json!({"methods": [
+        {"task": "root", "goal": "goal of {node}", "subtasks": subtasks.collect::<Value>()},
+        {"task": "other", "goal": "another goal", "subtasks": [{"task": "pair", "with": {"name": "x"}}]},
+        {"task": "pair", "ordered": rng.bool(), "subtasks": [{"do": "{{ name }}-a"}, {"command": ["effect", "{{ name }}-b"]}]},
+    ]})
+}
+
+/// A random lattice, and the same with some nodes edited and its limits lifted.
+pub fn random(seed: u64) -> [Arc<Definition>; 2] {
+    [false, true].map(|edited| {
+        let rng = &mut Rng::with_seed(seed);
+        let count = rng.usize(2..7);
+        let nodes = (0..count).map(|at| {
+            let id = format!("n{at}");
+            let version = if rng.bool() && edited { "edited" } else { "first" };
+            let mut node = match rng.u8(..6) {
+                0 => json!({"system_prompt": format!("{id} {version}")}),
+                1 => json!({"system_prompt": format!("{id} {version}"), "tools": ["pay", "look"]}),
+                2 | 3 => json!({"command": ["effect", id, version], "idempotent": rng.bool(), "retries": rng.u8(..2)}),
+                kind => json!({
+                    "role": "coordinator", "prompt": format!("goal of {id}"), "workers": ["w0", "w1"], "system_prompt": id,
+                    "htn_methods_file": (kind == 4).then_some("methods.yaml"),
+                    "coordinator": {"max_parallel": rng.u8(1..4), "on_task_failure": rng.choice(["continue", "continue", "fail"]), "synthesis": rng.choice(["model", "join"])},
+                }),
+            };
+            node["timeout"] = json!((rng.u8(..5) == 0 && !edited).then_some("2s"));
+            (node["id"], node["depends_on"]) = (id.into(), earlier(rng, "n", at).into());
+            node
+        });
+        let workers = [json!({"id": "w0", "role": "worker", "tools": ["pay", "look"]}), json!({"id": "w1", "role": "worker"})];
+        let agents: Vec<_> = nodes.chain(workers).collect();
+        let budget = (rng.u8(..4) == 0 && !edited).then(|| json!({"tokens": 9_000, "model_calls": 6}));
+        let config = json!({
+            "providers": {"ollama": {"max_concurrency": rng.u8(1..4)}},
+            "defaults": {"provider": "ollama", "model": "m"},
+            "tools": [{"id": "pay", "command": ["effect", "pay"]}, {"id": "look", "command": ["look"], "idempotent": true}],
+            "agents": agents,
+            "workflows": [{"id": "all", "agents": (0..count).map(|at| format!("n{at}")).collect::<Value>(), "budget": budget}],
+        });
+        compile_for_test(&[("workflows/all.yaml", &config.to_string()), ("methods.yaml", &methods(rng).to_string())], "all")
+    })
+}
+
+/// The plan for a message, which is always the same plan.
+pub fn plan(seed: u64, name: &str) -> Value {
+    let rng = &mut Rng::with_seed(seed);
+    let tasks = (0..rng.usize(1..5)).map(|at| {
+        let tools = if rng.bool() { json!(["pay", "look"]) } else { json!([]) };
+        json!({"title": format!("p{at}"), "description": format!("{name} part {at}"), "tools": tools, "depends_on": earlier(rng, "p", at)})
+    });
+    json!({"tasks": tasks.collect::<Value>()})
+}

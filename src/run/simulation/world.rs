@@ -1,0 +1,320 @@
+//! The engine, the models, the commands and the person, as one deterministic stand-in.
+
+use super::project;
+use crate::config::{Definition, Id, Millis};
+use crate::digest::Digest;
+use crate::failure::Code;
+use crate::run::*;
+use crate::text;
+use fastrand::Rng;
+use serde_json::Value;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+pub struct World {
+    pub run: Run,
+    outside: Outside,
+}
+
+/// All that survives the process.
+#[derive(Clone)]
+struct Outside {
+    rng: Rng,
+    now: Millis,
+    definitions: [Arc<Definition>; 2],
+    /// As it is stored.
+    journal: Vec<Arc<str>>,
+    /// How many more things go wrong.
+    mishaps: u32,
+    /// Each with the request that it answers. Stale ones stay, and are delivered like the rest.
+    results: Vec<(CallId, Outcome, Digest)>,
+    answered: HashSet<Digest>,
+    started: HashSet<StepId>,
+    /// The side effects that have happened, by step, since a person last approved a repeat.
+    effects: HashMap<Digest, HashSet<String>>,
+    keys: HashMap<Digest, Digest>,
+}
+
+impl World {
+    /// A failed run is fired again on `edited`.
+    pub fn new(
+        seed: u64,
+        first: &Arc<Definition>,
+        edited: &Arc<Definition>,
+        mishaps: u32,
+    ) -> World {
+        let request = Request {
+            target: Id::known("all"),
+            as_agent: false,
+            goal: "the goal".into(),
+            input: Value::Null,
+            key: None,
+            cause: None,
+        };
+        let (run, record) = Run::create(RunId::default(), request, first.clone(), 0);
+        let outside = Outside {
+            rng: Rng::with_seed(seed),
+            now: 0,
+            definitions: [first.clone(), edited.clone()],
+            journal: vec![text::json(&record).into()],
+            mishaps,
+            results: Vec::new(),
+            answered: HashSet::new(),
+            started: HashSet::new(),
+            effects: HashMap::new(),
+            keys: HashMap::new(),
+        };
+        World { run, outside }
+    }
+
+    pub fn replay(&self) -> Run {
+        let records =
+            self.outside.journal.iter().map(|line| Ok(serde_json::from_str(line).unwrap()));
+        let definition = |digest| {
+            Ok(self
+                .outside
+                .definitions
+                .iter()
+                .find(|known| known.digest == digest)
+                .unwrap()
+                .clone())
+        };
+        Run::replay(self.run.id, records, definition, |_, _| {}).unwrap()
+    }
+
+    /// This world, had the process been killed now.
+    pub fn restarted(&self) -> World {
+        let mut world = World { run: self.replay(), outside: self.outside.clone() };
+        world.feed(Input::Recover);
+        world.feed(Input::Tick);
+        world
+    }
+
+    pub fn is_edited(&self) -> bool {
+        self.run.definition.digest != self.outside.definitions[0].digest
+    }
+
+    /// Every word in quotes in the journal.
+    pub fn kinds_of_fact(&self) -> BTreeSet<String> {
+        let words = self
+            .outside
+            .journal
+            .iter()
+            .flat_map(|line| line.split('"'))
+            .filter(|word| word.len() < 20);
+        words.collect::<HashSet<_>>().into_iter().map(str::to_owned).collect()
+    }
+
+    /// Carries the run on, firing it again as often as it fails, and gives its answer.
+    pub fn finish(&mut self) -> String {
+        for _ in 0..10_000 {
+            if !self.step() {
+                return self.run.payload(None).into_owned();
+            }
+        }
+        panic!("the run does not end: {:#?}", self.run.state);
+    }
+
+    fn mishap(&mut self, one_in: u8) -> bool {
+        let happens = self.outside.mishaps > 0 && self.outside.rng.u8(..one_in) == 0;
+        self.outside.mishaps -= u32::from(happens);
+        happens
+    }
+
+    /// One thing happens. False once the run has completed.
+    pub fn step(&mut self) -> bool {
+        let decision = self.outside.rng.choice(self.run.state.decisions.values()).cloned();
+        let input = match (self.run.state.status, decision) {
+            (Status::Completed, _) => return false,
+            (Status::Queued, _) => Input::Begin,
+            (Status::Failed | Status::Partial, _) => {
+                Input::Reopen(self.outside.definitions[1].clone())
+            }
+            _ if self.mishap(40) => Input::Stop(Code::Interrupted.because("Ctrl-C")),
+            (status, Some(decision))
+                if status == Status::Waiting || self.outside.rng.u8(..4) == 0 =>
+            {
+                let approve = !self.mishap(3);
+                if approve {
+                    self.outside.effects.remove(&self.run[decision.slot.step].key);
+                }
+                Input::Answer { decision: decision.id, approve, answer: None }
+            }
+            _ if self.outside.results.is_empty() || self.mishap(30) => {
+                let stuck = self.outside.results.is_empty() && self.run.wakes_at().is_none();
+                assert!(
+                    !stuck,
+                    "the run neither ends, nor waits for anything: {:#?}",
+                    self.run.state
+                );
+                self.outside.now = self.run.wakes_at().unwrap_or_default().max(self.outside.now);
+                Input::Tick
+            }
+            _ => {
+                let Outside { rng, results, answered, .. } = &mut self.outside;
+                let at = rng.usize(..results.len());
+                let (call, outcome, request) =
+                    if rng.u8(..4) == 0 { results[at].clone() } else { results.swap_remove(at) };
+                let is_usable = matches!(&outcome, Outcome::Reply(reply) if !reply.truncated)
+                    || matches!(outcome, Outcome::Printed(_));
+                if is_usable && self.run.intent(call).is_some() {
+                    answered.insert(request);
+                }
+                Input::Result(call, outcome)
+            }
+        };
+        self.feed(input);
+        true
+    }
+
+    fn feed(&mut self, input: Input) {
+        let record = self.run.decide(input, self.outside.now);
+        if !record.facts.is_empty() {
+            self.outside.journal.push(text::json(&record).into());
+        }
+        record.facts.iter().for_each(|fact| self.check(fact));
+        for call in record.calls(self.run.state.position) {
+            if let Some(effect) = self.run.effect(call) {
+                self.perform(call, &effect);
+            }
+        }
+        let state = &self.run.state;
+        match state.status {
+            Status::Waiting => {
+                assert!(!state.decisions.is_empty() && self.run.calls_in_flight() == 0)
+            }
+            status if status.has_ended() => {
+                assert!(
+                    state.steps.iter().all(|step| step.status.has_ended())
+                        && state.decisions.is_empty()
+                );
+                assert_eq!(
+                    (self.run.calls_in_flight(), state.error.is_some()),
+                    (0, status != Status::Completed)
+                );
+            }
+            _ => {}
+        }
+    }
+
+    fn check(&mut self, fact: &Fact) {
+        match fact {
+            Fact::Opened { .. } => self.outside.started.clear(),
+            Fact::StepStarted { step, print, .. } => {
+                assert!(
+                    self.outside.started.insert(*step),
+                    "{} starts twice",
+                    self.run.label(*step)
+                );
+                let message = print.map(|_| self.run.make_brief(*step).unwrap().message);
+                for &need in &self.run[*step].needs {
+                    assert!(self.run[need].status.delivered());
+                    assert!(
+                        message.iter().all(
+                            |message| message.contains(self.run.payload(Some(need)).trim_end())
+                        )
+                    );
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn perform(&mut self, call: CallId, effect: &Effect) {
+        let step = self.run[call.slot.step].key;
+        let failure = Code::ProviderError.because("a mishap");
+        let trouble = self.mishap(8).then(|| {
+            self.outside
+                .rng
+                .choice([Trouble::Refused, Trouble::PASSING, Trouble::CutOff, Trouble::CutOff])
+                .unwrap()
+        });
+        let (request, outcome) = match effect {
+            Effect::Model(model) => {
+                let said = format!(
+                    "{:?} {} {:?} {:?}",
+                    model.system,
+                    model.message,
+                    model.tools.len(),
+                    model.turns
+                );
+                (Digest::of([step.bytes(), said.as_bytes()]), Outcome::Reply(self.reply(model)))
+            }
+            Effect::Command(command) => {
+                let said = format!("{:?} {}", command.arguments, command.stdin);
+                let request =
+                    Digest::of([step.bytes(), said.as_bytes(), command.idempotency_key.bytes()]);
+                assert_eq!(
+                    *self.outside.keys.entry(command.idempotency_key).or_insert(request),
+                    request,
+                    "two calls share a key"
+                );
+                if matches!(self.run.intent(call), Some(Intent::SideEffect))
+                    && matches!(trouble, None | Some(Trouble::CutOff))
+                {
+                    // An edited command is still the same side effect.
+                    let which = if call.slot.tool.is_some() {
+                        command.stdin.to_string()
+                    } else {
+                        String::new()
+                    };
+                    assert!(
+                        self.outside.effects.entry(step).or_default().insert(which),
+                        "a side effect repeats unasked: {said}"
+                    );
+                }
+                (request, Outcome::Printed(format!("{}\n", Digest::of([said])).into()))
+            }
+            Effect::Search(_) => unreachable!("no agent has this tool"),
+        };
+        assert!(
+            !self.outside.answered.contains(&request),
+            "a recorded call of {} is made again",
+            self.run.label(call.slot.step)
+        );
+        self.outside.results.push((
+            call,
+            trouble.map_or(outcome, |trouble| Outcome::Error(trouble.with(failure))),
+            request,
+        ));
+    }
+
+    /// The final text follows from the prompt alone, so that every way to the end gives one answer.
+    fn reply(&mut self, call: &ModelCall) -> Reply {
+        let mut reply = Reply {
+            input_tokens: 100,
+            output_tokens: 50,
+            truncated: self.mishap(30),
+            ..Reply::default()
+        };
+        let hash = Digest::of([&*call.message]);
+        let mut used_tools = false;
+        for turn in &call.turns {
+            if let Turn::Reply(reply, results) = turn {
+                let ids: HashSet<_> = reply.tool_calls.iter().map(|call| &call.id).collect();
+                assert_eq!(
+                    results.iter().flatten().count(),
+                    ids.len(),
+                    "each tool call has one result"
+                );
+                used_tools |= !ids.is_empty();
+            }
+        }
+        if call.schema.is_some() {
+            let plan = project::plan(hash.bytes()[0].into(), &hash.to_string());
+            reply.text = if self.mishap(4) { "no plan".into() } else { plan.to_string().into() };
+        } else if call.tools.is_empty() || used_tools {
+            reply.text = hash.to_string().into();
+        } else {
+            let calls = ["look", "pay", "look", "pay"].into_iter().enumerate();
+            let call = |(at, name): (usize, &str)| ToolCall {
+                id: "same".into(),
+                name: name.into(),
+                arguments: format!(r#"{{"n":{at}}}"#),
+                ..ToolCall::default()
+            };
+            reply.tool_calls = calls.map(call).collect();
+        }
+        reply
+    }
+}
