@@ -22,21 +22,35 @@ pub struct Span {
 }
 
 impl Source {
+    /// Both count from 1, and the column in characters.
+    pub fn span_at(&self, line: usize, column: usize) -> Span {
+        let above: usize =
+            self.text.split_inclusive('\n').take(line.saturating_sub(1)).map(str::len).sum();
+        let left = self.text[above..].chars().take(column.saturating_sub(1));
+        let start = above + left.map(char::len_utf8).sum::<usize>();
+        Span { line, column, start, end: start }
+    }
+
     pub fn locate(&self, span: Span) -> Location {
         // A generated file may be one long line, so only the neighbourhood is kept.
         const REACH: usize = 160;
+        // A secret is known by the name before it, which may lie outside what is shown.
+        const LOOK_BACK: usize = 4096;
         let start = self.text.floor_char_boundary(span.start);
-        let before = &self.text[self.text.ceil_char_boundary(start.saturating_sub(REACH))..start];
+        let before =
+            &self.text[self.text.ceil_char_boundary(start.saturating_sub(LOOK_BACK))..start];
         let before = before.rsplit(['\n', '\r']).next().unwrap_or_default();
         let after = &self.text[start..self.text.floor_char_boundary(start + REACH)];
         let after = after.split(['\n', '\r']).next().unwrap_or_default();
         let marked = after.char_indices().take_while(|(at, _)| start + at < span.end).count();
+        let (line, offset) =
+            (mask_line(&format!("{before}{after}").replace('\t', " ")), before.chars().count());
         Location {
             file: self.name.clone(),
             line: span.line.max(1),
             column: span.column.max(1),
-            source: mask_line(&format!("{before}{after}").replace('\t', " ")),
-            marked: (before.chars().count(), marked.max(1)),
+            source: line.chars().skip(offset.saturating_sub(REACH)).collect(),
+            marked: (offset.min(REACH), marked.max(1)),
         }
     }
 }
@@ -58,7 +72,9 @@ impl Location {
     }
 
     pub fn error(self, message: impl Into<String>) -> Diagnostic {
-        Diagnostic { at: self, message: message.into(), help: None, also: None, warning: false }
+        // A message may quote the file.
+        let message = mask_line(&message.into());
+        Diagnostic { at: self, message, help: None, also: None, warning: false }
     }
 
     pub fn unknown<'a>(

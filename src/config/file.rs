@@ -67,6 +67,7 @@ impl Content {
     }
 }
 
+#[derive(Default)]
 pub(super) struct Compiled {
     pub content: Content,
     pub errors: Vec<Diagnostic>,
@@ -77,13 +78,7 @@ pub(super) struct Compiled {
 }
 
 pub(super) fn compile(source: &Arc<Source>, scan: &mut Scan, secrets: &Secrets) -> Compiled {
-    let out = Compiled {
-        content: Content::default(),
-        errors: Vec::new(),
-        methods_errors: BTreeMap::new(),
-        named: Vec::new(),
-    };
-    let mut compiler = Compiler { source, scan, secrets, out };
+    let mut compiler = Compiler { source, scan, secrets, out: Compiled::default() };
     compiler.documents();
     compiler.out
 }
@@ -352,8 +347,10 @@ impl Compiler<'_> {
     }
 
     /// Ties a command that is written in `file` to its scripts and secrets.
-    fn connect(&self, command: &mut Command, env: &mut Env, file: &Path) {
+    fn connect(&mut self, command: &mut Command, env: &mut Env, file: &Path) {
         scripts::look_beside(command, file.parent().unwrap_or(file), &self.scan.project);
+        // A script that arrives after its file changes the command, though no YAML changed.
+        command.templates().iter().for_each(|word| self.scan.note(word.source().as_bytes()));
         env.iter_mut().for_each(|(name, setting)| self.secrets.seal(name, setting));
     }
 
@@ -385,7 +382,8 @@ impl Compiler<'_> {
 
     fn read_named(&mut self, path: &Path) -> Result<Arc<Source>, Box<Diagnostic>> {
         self.out.named.extend(self.scan.real(path));
-        self.scan.read(path)
+        let (source, error) = self.scan.read(path);
+        error.map_or(Ok(source), |error| Err(Box::new(error)))
     }
 
     /// Reads the methods in, and rewrites `name` to the path where they were found.

@@ -1,6 +1,6 @@
 //! Decides which version of each file is live. A broken file never takes anything down.
 
-use super::diagnostic::{Diagnostic, Source};
+use super::diagnostic::{Diagnostic, Location, Source};
 use super::file::{self, Compiled, Content};
 use super::lattice::Lattice;
 use super::link::{Fault, Item, Section, link};
@@ -100,21 +100,24 @@ impl Loader {
 fn read_files(scan: &mut Scan, secrets: &Secrets) -> Vec<File> {
     let mut files = Vec::new();
     for path in scan.yaml_files(Path::new("workflows")) {
-        let (source, unreadable) = match scan.read(&path) {
-            Ok(source) => (source, None),
-            Err(error) => (
-                Arc::new(Source { name: error.at.file.clone(), text: String::new() }),
-                Some(*error),
-            ),
+        let (source, unreadable) = scan.read(&path);
+        let compiled = match unreadable {
+            None => file::compile(&source, scan, secrets),
+            Some(error) => Compiled { errors: vec![error], ..Compiled::default() },
         };
-        let mut compiled = file::compile(&source, scan, secrets);
-        compiled.errors.extend(unreadable);
         files.push(File { source, compiled });
     }
     let named: HashSet<_> = files.iter().flat_map(|file| file.compiled.named.clone()).collect();
-    files.retain(|file| {
-        named.is_empty()
-            || !scan.real(Path::new(&file.source.name)).is_some_and(|path| named.contains(&path))
+    // A file that does not parse names nothing, but its methods are still not config.
+    let broken = files.iter().filter(|file| !file.compiled.errors.is_empty());
+    let broken: Vec<_> = broken.map(|file| file.source.clone()).collect();
+    files.retain(|File { source, .. }| {
+        let is_named = !named.is_empty()
+            && scan.real(Path::new(&source.name)).is_some_and(|path| named.contains(&path));
+        let name = source.name.rsplit('/').next().unwrap_or_default();
+        let seems_named = source.text.lines().any(|line| line.starts_with("methods:"))
+            && broken.iter().any(|other| other.name != source.name && other.text.contains(name));
+        !is_named && !seems_named
     });
     files
 }
@@ -145,10 +148,22 @@ fn assemble(files: &[File], fallback: Option<&mut Fallback>, secrets: &Secrets) 
         })
     };
     errors.extend(faults.iter().filter(|fault| !follows(fault)).map(|fault| fault.error.clone()));
-    let warnings = warnings(&contents, &lattice, secrets);
+    let mut warnings = warnings(&contents, &lattice, secrets);
     if let Some(fallback) = fallback {
         let chosen = choose(files, fallback, secrets);
         lattice = link_what_holds(files, &chosen);
+        for (File { source, compiled }, version) in files.iter().zip(&chosen) {
+            let is_held_back = compiled.methods_errors.is_empty()
+                && errors.iter().all(|error| error.at.file != source.name)
+                && version.as_ref().is_none_or(|live| {
+                    live.digest != Version::new(compiled.content.clone()).digest
+                });
+            if is_held_back {
+                let warning = Location::whole_file(&source.name)
+                    .error("this version is not live, since it does not fit the other files");
+                warnings.push(warning.help("fix their errors, and it applies").into_warning());
+            }
+        }
         let versions = files
             .iter()
             .zip(chosen)

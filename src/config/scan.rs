@@ -91,35 +91,54 @@ impl Scan {
         files
     }
 
-    pub(super) fn read(&mut self, path: &Path) -> Result<Arc<Source>, Box<Diagnostic>> {
+    /// Makes `bytes` part of what tells one version of the project from another.
+    pub(super) fn note(&mut self, bytes: &[u8]) {
+        self.digest = Digest::of([self.digest.bytes(), bytes]);
+    }
+
+    /// With an error, the text is as much as could be made out.
+    pub(super) fn read(&mut self, path: &Path) -> (Arc<Source>, Option<Diagnostic>) {
         self.exists(path);
-        let name = path.to_string_lossy().into_owned();
-        let text = read_text(&self.project.join(path));
-        let (Ok(content) | Err((content, _))) = &text;
-        self.digest = Digest::of([self.digest.bytes(), name.as_bytes(), content.as_bytes()]);
-        match text {
-            Ok(text) => Ok(Arc::new(Source { name, text })),
-            Err((message, help)) => {
-                Err(Box::new(Location::whole_file(&name).error(message).help(help)))
+        let (name, mut bytes) = (path.to_string_lossy().into_owned(), Vec::new());
+        let unreadable = read_bytes(&self.project.join(path), &mut bytes).err();
+        let (text, is_text) = match text::decode(&bytes) {
+            Some(text) => (text, true),
+            None => (String::from_utf8_lossy(&bytes), false),
+        };
+        let source = Source { name, text: text.replace("\r\n", "\n") };
+        let error = match unreadable {
+            Some((message, help)) => {
+                Some(Location::whole_file(&source.name).error(message).help(help))
             }
+            None if is_text => None,
+            None => {
+                let good =
+                    source.text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();
+                let column = good.chars().rev().take_while(|c| *c != '\n').count() + 1;
+                let at = source.locate(source.span_at(good.split('\n').count(), column));
+                Some(at.error("this file is not UTF-8 text").help("save it as UTF-8"))
+            }
+        };
+        for part in [&source.name, &source.text]
+            .into_iter()
+            .chain(error.as_ref().map(|error| &error.message))
+        {
+            self.note(part.as_bytes());
         }
+        (Arc::new(source), error)
     }
 }
 
-fn read_text(path: &Path) -> Result<String, (String, &'static str)> {
+fn read_bytes(path: &Path, bytes: &mut Vec<u8>) -> Result<(), (String, &'static str)> {
     let unreadable =
         |error| (format!("cannot read this file: {error}"), "check its permissions and links");
     let file = path.metadata().map_err(unreadable)?;
     if !file.is_file() {
         return Err(("this is not a regular file".into(), "name a file"));
     }
-    limits::check_size("this file", file.len() as usize, limits::FILE_BYTES)
-        .map_err(|failure| (failure.message, "split it into several files"))?;
-    let mut bytes = Vec::new();
     std::fs::File::open(path)
-        .and_then(|mut file| file.read_to_end(&mut bytes))
+        .and_then(|file| file.take(limits::FILE_BYTES as u64).read_to_end(bytes))
         .map_err(unreadable)?;
-    let text =
-        text::decode(&bytes).ok_or(("this file is not UTF-8 text".into(), "save it as UTF-8"))?;
-    Ok(text.replace("\r\n", "\n"))
+    limits::check_size("this file", file.len() as usize, limits::FILE_BYTES)
+        .map_err(|failure| (failure.message, "split it into several files"))
 }

@@ -26,12 +26,31 @@ fn regex(pattern: &str) -> Regex {
 /// Hides what may be a typed secret in a source line, keeping its width.
 pub(super) fn mask_line(line: &str) -> String {
     static TYPED: LazyLock<Regex> = LazyLock::new(|| {
-        regex(&format!(
-            r#"({SECRET_NAME}[a-z]?["']? *[:=] *["']?(?:Bearer )?|://[^/: ]+:)([^ ,"'}}@$/][^ ,"'}}@]{{7,}})"#
-        ))
+        // The second form takes in a misspelled `api_key`, and one without its colon.
+        let name =
+            format!(r#"(?:{SECRET_NAME}[a-z]?["']? *[:=]|\b(?i-u:api_?k[a-z]*)["']? *[:= ]) *"#);
+        let value = r#""((?:[^"\\]|\\.)*)|'([^']*)|((?:\$\{[^}]*\}|[^,}`"'])+)"#;
+        regex(&format!(r"{name}(?:{value})|://[^/: ]*:([^/ ]+)@"))
     });
-    let mask = |found: &Captures| format!("{}{}", &found[1], "*".repeat(found[2].chars().count()));
+    let mask = |found: &Captures| {
+        let (whole, value) = (found.get_match(), found.iter().skip(1).flatten().next());
+        match value.filter(|value| {
+            value.len() >= SHORTEST_SCRUBBED && !is_bare_variable(value.as_str().trim())
+        }) {
+            None => whole.as_str().to_owned(),
+            Some(value) => {
+                let stars = "*".repeat(value.as_str().chars().count());
+                [&line[whole.start()..value.start()], &stars, &line[value.end()..whole.end()]]
+                    .concat()
+            }
+        }
+    };
     TYPED.replace_all(line, mask).into_owned()
+}
+
+/// One `${NAME}` with no default, so nothing in it is secret.
+fn is_bare_variable(text: &str) -> bool {
+    VARIABLE.captures(text).is_some_and(|found| found[0] == *text && found.get(2).is_none())
 }
 
 /// Text in which `${NAME}` and `${NAME:-default}` stand for environment variables.
@@ -81,13 +100,19 @@ impl Setting {
         self.0.starts_with(SEALED)
             || ENDS_AS_SECRET.is_match(name)
             || VARIABLE.captures_iter(&self.0).any(|found| ENDS_AS_SECRET.is_match(&found[1]))
-            || url_password(&self.0).is_some()
+            || url_secret(&self.0).is_some()
     }
 }
 
-fn url_password(url: &str) -> Option<&str> {
-    let authority = url.split_once("://")?.1.split('/').next()?;
-    Some(authority.rsplit_once('@')?.0.split_once(':')?.1)
+/// The password in an address, or a parameter that is named as a secret.
+fn url_secret(url: &str) -> Option<&str> {
+    let rest = url.split_once("://")?.1;
+    let password = || Some(rest.split('/').next()?.rsplit_once('@')?.0.split_once(':')?.1);
+    password().or_else(|| {
+        let mut parameters =
+            rest.split_once('?')?.1.split('&').filter_map(|pair| pair.split_once('='));
+        Some(parameters.find(|(name, _)| ENDS_AS_SECRET.is_match(name))?.1)
+    })
 }
 
 /// Every secret that this process has seen. It only grows: a run may outlive a file.
@@ -125,10 +150,7 @@ impl Secrets {
         if !setting.is_secret(name) {
             return;
         }
-        let bare = VARIABLE
-            .captures(&setting.0)
-            .is_some_and(|found| found[0] == setting.0 && found.get(2).is_none());
-        if !bare {
+        if !is_bare_variable(&setting.0) {
             let sealed = Setting(reference(&setting.0));
             let typed = std::mem::replace(setting, sealed);
             self.0
@@ -174,9 +196,9 @@ impl Secrets {
             ))
         })?;
         let value = typed.expand()?.into_owned();
-        if setting.is_secret(name) || url_password(&value).is_some() {
+        if setting.is_secret(name) || url_secret(&value).is_some() {
             self.protect(
-                url_password(&value).or(value.strip_prefix("Bearer ")).unwrap_or(&value).trim(),
+                url_secret(&value).or(value.strip_prefix("Bearer ")).unwrap_or(&value).trim(),
             );
         }
         Ok(value)

@@ -138,6 +138,8 @@ pub const WEB_SEARCH: &str = "web_search";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct WebSearch {
+    pub name: Option<String>,
+    pub description: Option<String>,
     pub provider: SearchProvider,
     pub base_url: Option<Setting>,
     pub api_key: Option<Setting>,

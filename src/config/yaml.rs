@@ -1,11 +1,20 @@
 //! YAML text as a tree that remembers where each value stood.
 
 use super::diagnostic::{Diagnostic, Source, Span};
+use crate::limits;
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
-use serde_saphyr::{DuplicateKeyPolicy, Location, Spanned, UserMessageFormatter};
+use serde_saphyr::budget::BudgetBreach;
+use serde_saphyr::{
+    DuplicateKeyPolicy, Location, NonFiniteFloatPolicy, Spanned, UserMessageFormatter,
+};
 use std::collections::HashMap;
 use std::fmt;
+
+const DEPTH: usize = 64;
+const NODES: usize = 2_000_000;
+const ANCHORED: usize = 250_000;
+const TEXT_BYTES: usize = 8 * limits::FILE_BYTES;
 
 #[derive(Clone, Debug)]
 pub struct Yaml {
@@ -84,13 +93,26 @@ impl Yaml {
 
     /// Restores the spelling of typed scalars, and reports and drops repeated keys.
     fn settle(&mut self, source: &Source, errors: &mut Vec<Diagnostic>) {
+        let written = |span: Span| source.text.get(span.start..span.end).unwrap_or_default();
         match &mut self.kind {
-            Kind::Typed(_, spelling) => {
-                if let Some(written) = source.text.get(self.span.start..self.span.end) {
-                    written.clone_into(spelling);
+            Kind::Typed(_, spelling) => written(self.span).clone_into(spelling),
+            Kind::List(items) => {
+                for item in items {
+                    // In `[ls, ~]` it is an argument, which must not vanish.
+                    if item.is_null()
+                        && matches!(written(item.span), "~" | "null" | "Null" | "NULL")
+                    {
+                        item.kind = Kind::Typed(Value::Null, String::new());
+                    }
+                    item.settle(source, errors);
                 }
             }
-            Kind::List(items) => items.iter_mut().for_each(|item| item.settle(source, errors)),
+            Kind::Text(text)
+                if matches!(&**text, ".inf" | "-.inf" | ".nan")
+                    && !written(self.span).contains(['"', '\'', '\n', '|', '>']) =>
+            {
+                written(self.span).clone_into(text);
+            }
             Kind::Map(entries) => {
                 let mut seen = HashMap::new();
                 entries.retain_mut(|(key, value)| {
@@ -112,6 +134,8 @@ impl Yaml {
 pub fn parse(source: &Source, errors: &mut Vec<Diagnostic>) -> Option<Vec<Yaml>> {
     let options = serde_saphyr::options! {
         strict_booleans: true,
+        // A commit such as `1e999` is text.
+        non_finite_float_policy: NonFiniteFloatPolicy::AsString,
         // Hands both entries over, so that `settle` can name both places.
         duplicate_keys: DuplicateKeyPolicy::LastWins,
         with_snippet: false,
@@ -121,7 +145,10 @@ pub fn parse(source: &Source, errors: &mut Vec<Diagnostic>) -> Option<Vec<Yaml>>
             max_merge_keys: 50_000,
             max_documents: 50_000,
             max_events: 4_000_000,
-            max_nodes: 2_000_000,
+            max_nodes: NODES,
+            max_depth: DEPTH,
+            max_recorded_anchor_events: ANCHORED,
+            max_total_scalar_bytes: TEXT_BYTES,
         },
     };
     match serde_saphyr::from_multiple_with_options::<Yaml>(&source.text, options) {
@@ -130,18 +157,48 @@ pub fn parse(source: &Source, errors: &mut Vec<Diagnostic>) -> Option<Vec<Yaml>>
             Some(documents)
         }
         Err(error) => {
-            let place = source.locate(error.location().map(span).unwrap_or_default());
-            let message = error.render_with_formatter(&UserMessageFormatter);
-            errors.push(place.error(format!("cannot read this YAML: {message}")).help(
-                if error.budget_breach().is_some() {
-                    "nest less deeply, or expand fewer aliases"
-                } else {
-                    "indent with spaces, close every bracket, and quote text that holds `: ` or `{{`"
-                },
-            ));
+            errors.push(explain(&error, source));
             None
         }
     }
+}
+
+fn explain(error: &serde_saphyr::Error, source: &Source) -> Diagnostic {
+    let mut at = error.location().map(span).unwrap_or_default();
+    // The scanner's errors have a line and a column, but no offset.
+    if at.start == 0 {
+        at = source.span_at(at.line, at.column);
+    }
+    let said = error.render_with_formatter(&UserMessageFormatter);
+    let said = said.rsplit_once(" at line ").map_or(&*said, |(what, _)| what);
+    let refuse = |what: &str, help: &str| {
+        source.locate(at).error(format!("cannot read this YAML: {what}")).help(help)
+    };
+    if said.contains("recursion limit")
+        || matches!(error.budget_breach(), Some(BudgetBreach::Depth { .. }))
+    {
+        return refuse(&format!("it is nested more than {DEPTH} levels deep"), "nest less deeply");
+    }
+    if error.budget_breach().is_some() {
+        let text = limits::describe(TEXT_BYTES);
+        let limit = format!("{NODES} values, {ANCHORED} under anchors, or {text} of text");
+        let what = format!("with its aliases expanded it passes the limit of {limit}");
+        return refuse(&what, "expand fewer aliases, or split the file");
+    }
+    if said.contains("unknown value") {
+        let help = "write `&name` earlier in this document, or quote text that begins with `*`";
+        return refuse("this alias has no anchor", help);
+    }
+    // The scanner may notice a line late.
+    let mut near = source.text.lines().take(at.line).skip(at.line.saturating_sub(2));
+    let help = if near.clone().any(|line| line.starts_with("```")) {
+        "remove the ``` lines around the YAML"
+    } else if near.any(|line| line.contains('\u{a0}')) {
+        "replace the no-break space (U+00A0) on this line or the one above with a plain one"
+    } else {
+        "indent with spaces, close every bracket, and quote text that holds `: ` or `{{`"
+    };
+    refuse(said, help)
 }
 
 fn span(location: Location) -> Span {
