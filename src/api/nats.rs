@@ -7,13 +7,15 @@ use crate::failure::{Code, Failure};
 use crate::run::{Chain, RunId};
 use crate::{limits, text};
 use anyhow::{Result, anyhow, bail};
+use async_nats::Subscriber;
 use async_nats::jetstream::consumer::PullConsumer;
 use async_nats::jetstream::{self, AckKind};
-use futures_util::{FutureExt, StreamExt, TryStreamExt};
+use futures_util::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
 use serde_json::Value;
 use std::convert::Infallible;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
+use tokio::sync::{Mutex, OnceCell};
 
 const PAUSE: Duration = Duration::from_secs(1);
 /// A fire for an unknown target is offered this often, a pause apart: its file may be on its way.
@@ -26,13 +28,16 @@ pub struct Front {
     engine: Engine,
     settings: Settings,
     nats: OnceLock<Arc<Nats>>,
+    /// No stream keeps calls, so this is made before the daemon says that it is up, and outlives
+    /// each session: the client renews it as it reconnects.
+    calls: OnceCell<Mutex<Subscriber>>,
 }
 
 impl Front {
     /// A server that this store has never reached must answer now, since its address may be a typo.
     /// One that is known may be down: runs go on, and their messages wait.
     pub async fn connect(engine: Engine, settings: Settings) -> Result<Front> {
-        let front = Front { engine, settings, nats: OnceLock::new() };
+        let front = Front { engine, settings, nats: OnceLock::new(), calls: OnceCell::new() };
         match front.claim().await {
             Err(error)
                 if error.is::<Refusal>()
@@ -52,6 +57,7 @@ impl Front {
         let nats = self.nats.get().expect("just set").clone();
         nats.connected.clone().wait_for(|up| *up).await?;
         let intake = nats.claim(&self.engine.store_id().await?).await?;
+        self.calls.get_or_try_init(|| nats.subscribe_to_calls().map_ok(Mutex::new)).await?;
         self.engine.nats_is_up(&self.settings.addresses())?;
         Ok((nats, intake))
     }
@@ -195,10 +201,7 @@ impl Front {
     }
 
     async fn answer_calls(&self, nats: &Arc<Nats>) -> Result<Infallible> {
-        let mut calls = nats
-            .client
-            .queue_subscribe(format!("{}.call.>", nats.prefix), "lattice".into())
-            .await?;
+        let mut calls = self.calls.get().expect("a session follows a claim").lock().await;
         while let Some(call) = calls.next().await {
             let fired =
                 read_fire(&call).map(|fire| self.engine.fire(self.name_in(&call), fire, true));

@@ -6,7 +6,7 @@ use async_nats::jetstream::consumer::{AckPolicy, PullConsumer, pull};
 use async_nats::jetstream::context::GetStreamErrorKind;
 use async_nats::jetstream::stream::{self, DiscardPolicy, RetentionPolicy};
 use async_nats::jetstream::{self, ErrorCode};
-use async_nats::{Client, ConnectOptions, Event, HeaderMap, ServerAddr};
+use async_nats::{Client, ConnectOptions, Event, HeaderMap, ServerAddr, Subscriber};
 use serde_json::{Value, json};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -154,8 +154,9 @@ impl Nats {
         })
     }
 
+    /// A stream's name cannot hold a dot, and no prefix holds a tilde.
     fn stream_name(&self, kind: &str) -> String {
-        format!("{}_{kind}", self.prefix.replace('.', "_"))
+        format!("{}_{kind}", self.prefix.replace('.', "~"))
     }
 
     /// Makes what is missing of the streams and consumers, which `store` then owns.
@@ -287,12 +288,24 @@ impl Nats {
         for ack in acks {
             ack.await?;
         }
-        // A plain publish has no ack, but the server handles one connection's messages in order.
-        self.jetstream.query_account().await?;
+        self.round_trip().await?;
         if connection() != before {
             bail!("the connection was lost while sending");
         }
         Ok(())
+    }
+
+    /// Returns once the server has the subscription.
+    pub async fn subscribe_to_calls(&self) -> Result<Subscriber> {
+        let subject = format!("{}.call.>", self.prefix);
+        let calls = self.client.queue_subscribe(subject, "lattice".into()).await?;
+        self.round_trip().await.map(|()| calls)
+    }
+
+    /// Confirms what has no ack: the server handles one connection's messages in order.
+    async fn round_trip(&self) -> Result<()> {
+        // `query_account` cannot read the answer of a 2.9 server.
+        Ok(self.client.request("$JS.API.INFO", "".into()).await.map(drop)?)
     }
 
     /// The sequence up to which every event has been consumed, and when that stream was made.
