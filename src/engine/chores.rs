@@ -52,7 +52,9 @@ impl Core {
                 self.journal.take_chores(clock, now.saturating_sub(self.delay(clock)), AT_ONCE)?;
             self.next_chore =
                 self.next_chore.min(next.map_or(Millis::MAX, |at| at + self.delay(clock)));
-            if !chores.is_empty() && oldest_unsent.is_none() {
+            // Without NATS nothing is sent, so what an earlier daemon left would keep every later run.
+            // A message is whole without its run, and waits for the next daemon that has NATS.
+            if !chores.is_empty() && oldest_unsent.is_none() && self.engine().has_nats() {
                 oldest_unsent = self.journal.unsent(0)?.first().map(|(_, message)| message.at);
             }
             for chore in chores {
