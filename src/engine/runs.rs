@@ -41,13 +41,20 @@ impl Live {
 impl Core {
     /// Takes a run out of memory, or else out of the store. It must be put back.
     pub(super) fn take(&mut self, id: RunId) -> Result<Box<Live>> {
+        self.take_with(id, Input::Recover)
+    }
+
+    /// `first` is what a run that was cut off is fed before anything else.
+    fn take_with(&mut self, id: RunId, first: Input) -> Result<Box<Live>> {
         if let Some(live) = self.live.remove(&id) {
             return Ok(live);
         }
         let mut live = Live::new(self.journal.replay(id, |_, _| {})?, None);
         if live.run.state.status == Status::Running {
             *self.running.entry(live.run.request.target.clone()).or_default() += 1;
-            live.feed(Input::Recover);
+            live.feed(first);
+        }
+        if live.run.state.status == Status::Running {
             self.then(move |core| core.drive_live(id, Input::Tick));
             tracing::info!(run = %id, target = %live.run.request.target, "resuming");
         }
@@ -58,7 +65,9 @@ impl Core {
     }
 
     pub(super) fn drive(&mut self, id: RunId, input: Input) -> Result<()> {
-        let mut live = self.take(id)?;
+        // A run that is only being stopped is not recovered, which could fail it for another reason.
+        let first = if matches!(input, Input::Stop(_)) { input.clone() } else { Input::Recover };
+        let mut live = self.take_with(id, first)?;
         live.feed(input);
         self.put_back(live)
     }
