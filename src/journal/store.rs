@@ -24,8 +24,9 @@ pub struct Store {
     file: Arc<File>,
 }
 
-pub(super) fn failed(error: impl std::fmt::Display) -> Failure {
-    Code::StoreFailed.because(format!("the store failed: {error}"))
+/// sled would show an I/O error in its debug form.
+pub(super) fn failed(error: impl Into<std::io::Error>) -> Failure {
+    Code::StoreFailed.because(format!("the store failed: {}", error.into()))
 }
 
 impl Store {
