@@ -13,6 +13,8 @@ mod outbox;
 mod queries;
 mod reload;
 mod runs;
+#[cfg(test)]
+mod tests;
 
 pub use admission::Fire;
 pub use events::Event;

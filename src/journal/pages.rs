@@ -15,6 +15,15 @@ pub struct Pages {
     sealed: Arc<Batch>,
     /// A read failed, so the open batch may be incomplete and must not be committed.
     fault: RefCell<Option<Failure>>,
+    #[cfg(test)]
+    pub traffic: RefCell<Traffic>,
+}
+
+#[cfg(test)]
+#[derive(Debug, Default, PartialEq)]
+pub struct Traffic {
+    pub reads: usize,
+    pub bytes_written: usize,
 }
 
 fn joined(key: &[u8], rest: &[u8]) -> Key {
@@ -23,7 +32,14 @@ fn joined(key: &[u8], rest: &[u8]) -> Key {
 
 impl Pages {
     pub fn new(store: Result<Store>) -> Pages {
-        Pages { store, open: Batch::new(), sealed: Arc::default(), fault: RefCell::new(None) }
+        Pages {
+            store,
+            open: Batch::new(),
+            sealed: Arc::default(),
+            fault: RefCell::new(None),
+            #[cfg(test)]
+            traffic: RefCell::default(),
+        }
     }
 
     pub fn store(&self) -> Result<&Store> {
@@ -37,6 +53,10 @@ impl Pages {
     /// Hands over the writes so far. The previous batch must be on disk by now.
     pub fn seal(&mut self) -> Result<(Store, Arc<Batch>)> {
         self.sealed = Arc::new(std::mem::take(&mut self.open));
+        #[cfg(test)]
+        for (key, value) in self.sealed.iter() {
+            self.traffic.get_mut().bytes_written += key.len() + value.as_ref().map_or(0, Vec::len);
+        }
         self.fault.take().map_or(Ok(()), Err)?;
         Ok((self.store()?.clone(), self.sealed.clone()))
     }
@@ -46,6 +66,10 @@ impl Pages {
     }
 
     fn checked<T>(&self, read: sled::Result<T>) -> Result<T> {
+        #[cfg(test)]
+        {
+            self.traffic.borrow_mut().reads += 1;
+        }
         read.map_err(|error| self.fault.borrow_mut().insert(failed(error)).clone())
     }
 
