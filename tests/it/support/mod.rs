@@ -2,11 +2,15 @@
 
 mod daemon;
 mod model;
+mod nats;
 mod project;
+mod steps;
 
 pub use daemon::Daemon;
 pub use model::{Gate, Model, Reply, Request};
+pub use nats::{Nats, with_and_without_nats};
 pub use project::{Finished, Project, Running};
+pub use steps::{CHAIN, id_of};
 
 use std::time::{Duration, Instant};
 
