@@ -8,15 +8,17 @@ pub fn json_values(text: &str) -> Result<Vec<Value>, String> {
         Ok(whole) => return Ok(vec![whole]),
         Err(error) => error,
     };
-    let mut rest = text.rsplit_once("</think>").map_or(text, |(_, answer)| answer);
-    let (mut found, mut longest_attempt) = (Vec::new(), 0);
-    while let Some(start) = rest.find(['{', '[']) {
-        rest = &rest[start..];
+    let (mut rest, mut found, mut longest_attempt) = (text, Vec::new(), 0);
+    while !rest.is_empty() {
         let mut values = serde_json::Deserializer::from_str(rest).into_iter::<Value>();
-        let length = match values.next() {
+        let skipped = match rest.starts_with(['{', '[']).then(|| values.next()).flatten() {
             Some(Ok(value)) => {
-                found.push(value);
-                values.byte_offset()
+                rest = &rest[values.byte_offset()..];
+                // A part of a broken value is no answer.
+                if longest_attempt == 0 || !goes_on_as_json(rest) {
+                    found.push(value);
+                }
+                continue;
             }
             // Going on from the fault keeps this linear, and finds no fragment of what came before.
             Some(Err(fault)) => {
@@ -29,13 +31,25 @@ pub fn json_values(text: &str) -> Result<Vec<Value>, String> {
                 }
                 length
             }
-            None => break,
+            None => rest.find(['{', '[']).unwrap_or(rest.len()),
         };
-        rest = &rest[length..];
+        // Only outside a value does the tag end the reasoning, with the drafts in it.
+        let end_of_reasoning = rest[..skipped].find("</think>").map(|at| at + "</think>".len());
+        if end_of_reasoning.is_some() {
+            found.clear();
+        }
+        rest = &rest[end_of_reasoning.unwrap_or(skipped)..];
     }
     // An answer follows its preamble.
     found.reverse();
     if found.is_empty() { Err(format!("the reply is not JSON ({error})")) } else { Ok(found) }
+}
+
+fn goes_on_as_json(rest: &str) -> bool {
+    let rest = rest.trim_start();
+    let next_item = rest.strip_prefix(',').map(str::trim_start);
+    rest.starts_with(['}', ']'])
+        || next_item.is_some_and(|item| item.starts_with(['"', '{', '[', '}', ']']))
 }
 
 /// The answer, less the reasoning that a model wrote before it between `<think>` tags.
