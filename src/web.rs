@@ -3,7 +3,8 @@
 use crate::failure::{Code, Result};
 use crate::limits;
 use reqwest::{Client, ClientBuilder, Response, Url};
-use std::sync::LazyLock;
+use std::net::IpAddr;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 /// For a peer that speaks no TLS: it skips loading the system's certificates, which takes long.
@@ -21,15 +22,30 @@ fn builder() -> ClientBuilder {
         .retry(reqwest::retry::never())
 }
 
+fn is_loopback(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    // `OLLAMA_HOST=0.0.0.0` is usual, and leads to this machine.
+    host == "localhost"
+        || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback() || ip.is_unspecified())
+}
+
 pub fn client(url: &Url) -> Result<&'static Client> {
-    static PLAIN: LazyLock<Result<Client, String>> =
-        LazyLock::new(|| plain().build().map_err(describe));
-    static SECURE: LazyLock<Result<Client, String>> =
-        LazyLock::new(|| builder().build().map_err(describe));
-    let client = if url.scheme() == "https" { &*SECURE } else { &*PLAIN };
+    static CLIENTS: [[OnceLock<Result<Client, String>>; 2]; 2] =
+        [const { [const { OnceLock::new() }; 2] }; 2];
+    let (secure, local) = (url.scheme() == "https", is_loopback(url));
+    let client = CLIENTS[usize::from(secure)][usize::from(local)].get_or_init(|| {
+        let builder = if secure { builder() } else { plain() };
+        // A proxy's loopback is not this machine's.
+        if local { builder.no_proxy() } else { builder }.build().map_err(describe)
+    });
     client
         .as_ref()
         .map_err(|error| Code::ProviderError.because(format!("cannot set up HTTP: {error}")))
+}
+
+/// A key as a header can carry it: one that was read from a file often ends in a line break.
+pub fn credential(key: &Option<String>) -> Option<&str> {
+    key.as_deref().map(str::trim).filter(|key| !key.is_empty())
 }
 
 /// `path` below `base`, unless `base` ends in it already.

@@ -22,8 +22,7 @@ pub(super) struct Delta {
 struct CallDelta {
     id: Option<String>,
     index: Option<u64>,
-    #[serde(default)]
-    function: Function,
+    function: Option<Function>,
     #[serde(flatten)]
     rest: Map<String, Value>,
 }
@@ -68,6 +67,19 @@ fn merge(into: &mut Map<String, Value>, field: String, value: Value) -> usize {
         (_, value) => drop(into.insert(field, value)),
     }
     bytes
+}
+
+/// Opaque fields are stored, so a secret in one is the only thing that does not go back unchanged.
+fn scrub_fields(fields: Map<String, Value>, secrets: &Secrets) -> Map<String, Value> {
+    fn scrub(value: Value, secrets: &Secrets) -> Value {
+        match value {
+            Value::String(text) => secrets.scrub(&text).into(),
+            Value::Array(items) => items.into_iter().map(|item| scrub(item, secrets)).collect(),
+            Value::Object(fields) => scrub_fields(fields, secrets).into(),
+            other => other,
+        }
+    }
+    fields.into_iter().map(|(name, value)| (name, scrub(value, secrets))).collect()
 }
 
 impl<'a> Assembly<'a> {
@@ -124,7 +136,8 @@ impl<'a> Assembly<'a> {
 
     /// Calls are told apart by id. Servers repeat the index, or leave it out.
     fn add_call(&mut self, piece: CallDelta) -> Result<(), CallError> {
-        let (id, name) = (piece.id.unwrap_or_default(), piece.function.name.unwrap_or_default());
+        let function = piece.function.unwrap_or_default();
+        let (id, name) = (piece.id.unwrap_or_default(), function.name.unwrap_or_default());
         let same_call = |(index, call): &(Option<u64>, ToolCall)| match id.is_empty() {
             true => piece.index.is_none() || *index == piece.index,
             false => call.id == id,
@@ -132,7 +145,7 @@ impl<'a> Assembly<'a> {
         // A name that follows whole arguments begins another call, even under the same id.
         let continues = |call: &ToolCall| {
             let brings_arguments =
-                piece.function.arguments.as_ref().is_some_and(|arguments| *arguments != "");
+                function.arguments.as_ref().is_some_and(|arguments| *arguments != "");
             let is_whole =
                 || serde_json::from_str::<serde::de::IgnoredAny>(&call.arguments).is_ok();
             name.is_empty()
@@ -151,7 +164,7 @@ impl<'a> Assembly<'a> {
             return Err(errors::garbled(format_args!("it has over {MOST_TOOL_CALLS} tool calls")));
         }
         let call = &mut self.calls[at].1;
-        let arguments = match piece.function.arguments {
+        let arguments = match function.arguments {
             Some(Value::String(fragment)) => fragment,
             whole => whole.map(|whole| whole.to_string()).unwrap_or_default(),
         };
@@ -172,13 +185,15 @@ impl<'a> Assembly<'a> {
             return Err(errors::garbled("it stopped before its end"));
         }
         let scrub = |call: ToolCall| ToolCall {
+            id: self.secrets.scrub(&call.id).into_owned(),
+            name: self.secrets.scrub(&call.name).into_owned(),
             arguments: self.secrets.scrub(&call.arguments).into_owned(),
-            ..call
+            opaque: scrub_fields(call.opaque, self.secrets),
         };
         Ok(Reply {
             text: self.secrets.scrub(extract::without_reasoning(&self.text)).into(),
             tool_calls: self.calls.into_iter().map(|(_, call)| scrub(call)).collect(),
-            opaque: self.opaque,
+            opaque: scrub_fields(self.opaque, self.secrets),
             truncated: self.truncated,
             input_tokens: self
                 .input_tokens

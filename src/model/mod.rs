@@ -38,7 +38,7 @@ pub async fn call(
     };
     let mut request =
         web::client(&url)?.post(url).header("content-type", "application/json").body(body);
-    if let Some(key) = key.as_deref().map(str::trim).filter(|key| !key.is_empty()) {
+    if let Some(key) = web::credential(&key) {
         request = request.bearer_auth(key);
     }
     let exchange = async {

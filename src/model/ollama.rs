@@ -2,7 +2,7 @@
 
 use super::assembly::{Assembly, Delta};
 use super::{errors, wire};
-use crate::run::{CallError, ModelCall, ToolCall};
+use crate::run::{CallError, ModelCall, Turn};
 use crate::web;
 use futures_util::StreamExt;
 use reqwest::{Response, Url};
@@ -30,16 +30,12 @@ fn address(base: &str) -> String {
     }
 }
 
-fn arguments(call: &ToolCall) -> Value {
-    serde_json::from_str(&call.arguments).ok().filter(Value::is_object).unwrap_or(json!({}))
-}
-
 pub(super) fn request(
     call: &ModelCall,
     base: &str,
     window: u64,
 ) -> Result<(Url, String), CallError> {
-    let mut body = wire::chat(call, arguments, true);
+    let mut body = wire::chat(call, |text| serde_json::from_str(text).unwrap_or_default(), true);
     // Otherwise Ollama drops the start of an oversized prompt, and answers 200.
     (body["truncate"], body["shift"]) = (false.into(), false.into());
     body["options"] = wire::with(json!({"num_ctx": window}), &call.sampling.knobs());
@@ -47,7 +43,14 @@ pub(super) fn request(
         body["options"]["num_predict"] = cap.into();
     }
     if let Some(schema) = &call.schema {
-        body["format"] = schema.clone();
+        // `format` binds every token, which leaves no way to call a tool.
+        if call.tools.is_empty() || matches!(call.turns.last(), Some(Turn::Correction(_))) {
+            body["format"] = schema.clone();
+        } else {
+            let asked =
+                format!("{}\n\n{}{schema}", call.message, include_str!("prompts/schema.txt"));
+            body["messages"][usize::from(call.system.is_some())]["content"] = asked.into();
+        }
     }
     Ok((
         web::endpoint(&address(base), "/api/chat")?,

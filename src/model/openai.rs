@@ -13,11 +13,7 @@ use std::time::Duration;
 
 pub(super) fn request(call: &ModelCall, base: &str) -> Result<(Url, String), CallError> {
     let url = web::endpoint(base, "/chat/completions")?;
-    let mut body = wire::chat(
-        call,
-        |tool| if tool.arguments.is_empty() { "{}" } else { &tool.arguments }.into(),
-        false,
-    );
+    let mut body = wire::chat(call, |arguments| arguments.into(), false);
     body["stream_options"] = json!({"include_usage": true});
     if let Some(schema) = &call.schema {
         body["response_format"] =

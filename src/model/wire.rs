@@ -13,7 +13,7 @@ pub(super) const LONGEST_STREAM: usize = 16 * limits::OUTPUT_BYTES;
 
 /// `model`, `messages`, `tools` and `stream`. The protocols differ in how they write a tool call's
 /// arguments, and in which field of a result names its call.
-pub(super) fn chat(call: &ModelCall, arguments: fn(&ToolCall) -> Value, names_tool: bool) -> Value {
+pub(super) fn chat(call: &ModelCall, arguments: fn(&str) -> Value, names_tool: bool) -> Value {
     let mut messages: Vec<_> =
         call.system.iter().map(|system| json!({"role": "system", "content": system})).collect();
     messages.push(json!({"role": "user", "content": call.message}));
@@ -23,7 +23,8 @@ pub(super) fn chat(call: &ModelCall, arguments: fn(&ToolCall) -> Value, names_to
                 let mut message =
                     with(json!({"role": "assistant", "content": reply.text}), &reply.opaque);
                 let calls = reply.tool_calls.iter().map(|tool| {
-                    let function = json!({"name": tool.name, "arguments": arguments(tool)});
+                    let function =
+                        json!({"name": tool.name, "arguments": arguments(sendable(tool))});
                     with(
                         json!({"id": tool.id, "type": "function", "function": function}),
                         &tool.opaque,
@@ -56,6 +57,12 @@ pub(super) fn chat(call: &ModelCall, arguments: fn(&ToolCall) -> Value, names_to
         body["tools"] = tools.collect();
     }
     body
+}
+
+/// Servers parse the arguments of earlier calls, and refuse a request if they are not an object.
+fn sendable(call: &ToolCall) -> &str {
+    let is_object = serde_json::from_str::<Map<String, Value>>(&call.arguments).is_ok();
+    if is_object { &call.arguments } else { "{}" }
 }
 
 /// `value` with `fields` laid over it. Objects merge, and `null` takes a field out.

@@ -42,10 +42,15 @@ pub async fn call(
             client.post(url).json(&json!({"query": call.query, "max_results": RESULTS}))
         }
         SearchProvider::Brave => {
-            client.get(url).query(&[("q", &call.query), ("count", &RESULTS.to_string())])
+            // Its extracts are otherwise marked up as HTML.
+            client.get(url).query(&[
+                ("q", &*call.query),
+                ("count", &RESULTS.to_string()),
+                ("text_decorations", "false"),
+            ])
         }
     };
-    let request = match (search.provider, key) {
+    let request = match (search.provider, web::credential(&key)) {
         (SearchProvider::Brave, Some(key)) => request.header("x-subscription-token", key),
         (_, Some(key)) => request.bearer_auth(key),
         (_, None) => request,
