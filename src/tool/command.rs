@@ -3,6 +3,7 @@
 use super::process;
 use crate::config::{Env, Secrets};
 use crate::failure::Code;
+use crate::limits;
 use crate::run::{CallError, CommandCall, Trouble};
 use crate::text::Text;
 use rustix::process::Signal;
@@ -76,7 +77,10 @@ pub async fn call(
 
     let finished = process::run(command, call.stdin.as_bytes(), call.timeout).await?;
     if finished.status.success() {
-        return Ok(secrets.scrub(&String::from_utf8_lossy(&finished.stdout)).into());
+        let text: Text = secrets.scrub(&String::from_utf8_lossy(&finished.stdout)).into();
+        // Bytes that are not UTF-8 grow as they are replaced.
+        limits::check_output(text.len()).map_err(|failure| Trouble::Stopped.with(failure))?;
+        return Ok(text);
     }
     let said = [&finished.stderr_end, &finished.stdout]
         .into_iter()
