@@ -62,6 +62,19 @@ pub(super) enum Fit {
     NeverForAgent(Failure),
 }
 
+pub(super) enum Overrun {
+    Warns(String),
+    Fails(Failure),
+}
+
+pub(super) fn exceeded(message: String) -> Failure {
+    Code::BudgetExceeded.because(format!("{message}; raise it and fire again"))
+}
+
+fn over(agent: &Agent, key: &str, limit: u64) -> String {
+    format!("`{}` is over its `token_budget.{key}` of {limit}", agent.id)
+}
+
 fn lane(intent: &Intent) -> Lane {
     if let Intent::Model(reservation) = intent {
         Lane::Provider(reservation.provider.clone())
@@ -117,6 +130,30 @@ impl Ledger {
         self.agents.get(agent).map_or(0, |account| account.spent)
     }
 
+    pub fn left_in(&self, budget: &Budget) -> u64 {
+        budget.tokens.saturating_sub(self.run.spent)
+    }
+
+    /// A reply with no cap can pass a limit that its reservation fitted. What passes `per_execution`
+    /// is paid for and is kept; the agent's next call is refused.
+    pub fn overrun(&self, agent: &Agent, reply: &Reply) -> Option<Overrun> {
+        let own = agent.token_budget?;
+        let used = reply.input_tokens.saturating_add(reply.output_tokens);
+        match own.per_call.filter(|limit| used > *limit) {
+            Some(limit) if own.overflow_policy == Overflow::Abort => {
+                Some(Overrun::Fails(exceeded(format!(
+                    "{} with a call of {used} tokens",
+                    over(agent, "per_call", limit)
+                ))))
+            }
+            Some(limit) => Some(Overrun::Warns(over(agent, "per_call", limit))),
+            None => own
+                .per_execution
+                .filter(|limit| self.spent_by(&agent.id) > *limit)
+                .map(|limit| Overrun::Warns(over(agent, "per_execution", limit))),
+        }
+    }
+
     /// Whether a call with `bytes` of input fits, and a warning for a limit that only warns.
     pub fn fit(
         &self,
@@ -125,9 +162,6 @@ impl Ledger {
         provider: &Id,
         bytes: usize,
     ) -> (Fit, Option<String>) {
-        let exceeded = |message: String| {
-            Code::BudgetExceeded.because(format!("{message}; raise it and fire again"))
-        };
         if let Some(limit) = budget.model_calls.filter(|limit| self.usage.model_calls >= *limit) {
             return (
                 Fit::NeverInRun(exceeded(format!(
@@ -158,9 +192,7 @@ impl Ledger {
                 || format!("{left} of {limit} tokens left, and the next call needs {least}");
             match key {
                 Some(key) if own.overflow_policy == Overflow::Warn => {
-                    warning = warning.or((left < least).then(|| {
-                        format!("`{}` is over its `token_budget.{key}` of {limit}", agent.id)
-                    }));
+                    warning = warning.or((left < least).then(|| over(agent, key, limit)));
                 }
                 Some(key) if left < least => {
                     return (

@@ -1,5 +1,6 @@
 //! Takes in the result of a call. This is the one retry layer.
 
+use super::budget::{Overrun, exceeded};
 use super::effect::{CallError, CallId, Outcome, Trouble};
 use super::fact::*;
 use super::state::{CallState, Run};
@@ -39,19 +40,33 @@ impl Run {
                 tool_call.id = format!("call_{}_{at}", call.attempt);
             }
         }
-        let (step, truncated, written) = (call.slot.step, reply.truncated, reply.output_tokens);
-        self.record(Fact::Replied { step, reply: Arc::new(reply) });
+        let (step, reply) = (call.slot.step, Arc::new(reply));
+        let left_in_run = self.state.ledger.left_in(&self.definition.workflow.budget);
+        self.record(Fact::Replied { step, reply: reply.clone() });
         match intent {
-            _ if !truncated => {}
-            Intent::Model(Reservation { squeezed_to: Some(cap), .. }) => {
-                let message = format!(
-                    "the reply was cut off at the {cap} tokens that the budget had left; raise it and fire again"
-                );
-                self.fail(step, Code::BudgetExceeded.because(message));
+            _ if !reply.truncated => {
+                let brief = self.brief(step).ok();
+                match brief.and_then(|brief| self.state.ledger.overrun(&brief.agent, &reply)) {
+                    Some(Overrun::Warns(warning)) => self.warn(warning),
+                    Some(Overrun::Fails(failure)) => self.fail(step, failure),
+                    None => {}
+                }
+            }
+            Intent::Model(Reservation { squeezed_to: Some(cap), tokens, .. }) => {
+                let failure = exceeded(format!(
+                    "the reply was cut off at the {cap} tokens that the budget had left"
+                ));
+                // The run's budget ends the run; an agent's own fails only its step.
+                if left_in_run <= *tokens {
+                    self.agenda.exhausted = Some(failure);
+                } else {
+                    self.fail(step, failure);
+                }
             }
             _ => {
                 let message = format!(
-                    "the reply was cut off by length after {written} tokens, reasoning included; raise `sampling.max_tokens`"
+                    "the reply was cut off by length after {} tokens, reasoning included; raise `sampling.max_tokens`",
+                    reply.output_tokens
                 );
                 self.fail(step, Code::OutputTruncated.because(message));
             }
