@@ -4,6 +4,7 @@ use super::roster::{Roster, shortfall};
 use super::task::{Bid, PlannedTask, Task};
 use crate::config::{Agent, Id, Overflow};
 use crate::failure::{Code, Result};
+use crate::run::estimate_tokens;
 use crate::text::excerpt;
 use std::collections::HashSet;
 
@@ -24,8 +25,9 @@ fn bid(worker: &Agent, task: &Task, standing: &impl Standing) -> Option<Bid> {
     let left = budget
         .per_execution
         .map(|limit| limit.saturating_sub(standing.tokens_spent_by(&worker.id)) as f64);
-    if shortfall(worker, task).is_some()
-        || (left == Some(0.0) && budget.overflow_policy == Overflow::Abort)
+    let prompt = task.description.len() + worker.system_prompt.as_deref().map_or(0, str::len);
+    let is_spent = left.is_some_and(|left| left <= estimate_tokens(prompt) as f64);
+    if shortfall(worker, task).is_some() || (is_spent && budget.overflow_policy == Overflow::Abort)
     {
         return None;
     }

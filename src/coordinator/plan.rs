@@ -211,14 +211,17 @@ fn task(
         }
     }
     let allowed = roster.plannable_tools();
-    match task.requires.tools.iter().find(|tool| !allowed.contains(tool.as_str())) {
-        Some(tool) => faults.push(Code::InvalidTaskRequirements.because(format!(
-            "task `{}` names the tool `{}`, which this team does not have (it has {})",
+    let unknown: Vec<_> =
+        task.requires.tools.iter().filter(|tool| !allowed.contains(tool.as_str())).collect();
+    if unknown.is_empty() {
+        faults.extend(roster.fault(&task));
+    } else {
+        faults.push(Code::InvalidTaskRequirements.because(format!(
+            "task `{}` names {} among its tools, which this team does not have (it has {})",
             excerpt(&task.title, 80),
-            excerpt(tool, 80),
+            listing(unknown.iter().map(|tool| excerpt(tool, 80))),
             listing(&allowed)
-        ))),
-        None => faults.extend(roster.fault(&task)),
+        )));
     }
     task
 }
