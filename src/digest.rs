@@ -20,6 +20,10 @@ impl Digest {
         Digest(Uuid::from_bytes(bytes))
     }
 
+    pub fn as_uuid(self) -> Uuid {
+        self.0
+    }
+
     pub fn bytes(&self) -> &[u8] {
         self.0.as_bytes()
     }

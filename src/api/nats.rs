@@ -217,7 +217,7 @@ impl Front {
                     engine
                         .keep_payload(&id.to_string(), &json)
                         .await
-                        .map(|()| Nats::reference(&id.to_string(), &json).1)
+                        .map(|()| nats.reference(&id.to_string(), &json).1)
                 };
                 match (reply.await, call.reply) {
                     (reply, Some(inbox)) => drop(

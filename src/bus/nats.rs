@@ -242,7 +242,7 @@ impl Nats {
     }
 
     /// What stands in for a payload that does not fit: its small fields, and where to get it all.
-    pub fn reference(id: &str, payload: &str) -> (String, String) {
+    pub fn reference(&self, id: &str, payload: &str) -> (String, String) {
         let path = format!("{PAYLOADS_PATH}{id}");
         let fields = serde_json::from_str::<serde_json::Map<_, _>>(payload)
             .unwrap_or_default()
@@ -253,7 +253,8 @@ impl Nats {
         });
         let mut stand_in = Value::Object(small.collect());
         stand_in["ref"] = json!(path);
-        (path, stand_in.to_string())
+        let stand_in = Some(stand_in.to_string()).filter(|text| self.fits(text));
+        (path.clone(), stand_in.unwrap_or_else(|| json!({"ref": path}).to_string()))
     }
 
     /// Sends in order, and returns once the server has them all.
@@ -270,7 +271,7 @@ impl Nats {
                 headers.insert(header::HOPS, chain.hops.to_string());
             }
             if !self.fits(&message.payload) {
-                let (path, stand_in) = Nats::reference(&message.id, &message.payload);
+                let (path, stand_in) = self.reference(&message.id, &message.payload);
                 headers.insert(header::REFERENCE, path);
                 message.payload = stand_in;
             }

@@ -89,11 +89,14 @@ impl Lattice {
         self.methods.get(coordinator.htn_methods_file.as_ref().or(named)?)
     }
 
-    /// Each target that reacts to events, and whether it is an agent.
+    /// Each target that reacts to events, and whether it is an agent that a workflow's id hides.
     pub fn reactors(&self) -> impl Iterator<Item = (&Id, bool, &[Reaction])> {
         let workflows =
             self.workflows.values().map(|workflow| (&workflow.id, false, &workflow.reacts_to[..]));
-        let agents = self.agents.values().map(|agent| (&agent.id, true, &agent.reacts_to[..]));
+        let agents = self
+            .agents
+            .values()
+            .map(|agent| (&agent.id, self.workflows.contains_key(&agent.id), &agent.reacts_to[..]));
         workflows.chain(agents).filter(|(.., reactions)| !reactions.is_empty())
     }
 

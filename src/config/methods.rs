@@ -53,6 +53,7 @@ pub struct Subtask {
     pub idempotent: bool,
 
     pub title: Option<Template>,
+    pub priority: i64,
     pub retries: Option<u32>,
     pub timeout: Option<Duration>,
     pub output_schema: Option<Schema>,
@@ -171,12 +172,20 @@ pub(super) fn check(methods: &[Method], errors: &mut Vec<Diagnostic>) {
             passed.extend(subtask.with.keys().map(|name| &**name));
         }
     }
+    // What a method that nobody calls would be passed is not known.
+    let called: BTreeSet<_> = methods
+        .iter()
+        .flat_map(|method| &method.subtasks)
+        .filter_map(|subtask| subtask.task.as_ref())
+        .collect();
     for method in methods {
         let bound = method.goal.iter().flat_map(GoalPattern::names);
         let names: Vec<_> = parameters[&*method.task].iter().copied().chain(bound).collect();
         check_order(method, errors);
         for (subtask, at) in method.placed_subtasks() {
-            check_subtask(subtask, at, &names, errors);
+            if check_keys(at, errors) && (method.goal.is_some() || called.contains(&method.task)) {
+                check_templates(subtask, at, &names, errors);
+            }
             if let Some(task) =
                 subtask.task.as_deref().filter(|task| !parameters.contains_key(task))
                 && subtask.description.is_none()
@@ -224,19 +233,21 @@ fn check_order(method: &Method, errors: &mut Vec<Diagnostic>) {
     }
 }
 
-fn check_subtask(subtask: &Subtask, at: Cursor, names: &[&str], errors: &mut Vec<Diagnostic>) {
+/// Whether it is clear what kind of subtask this is.
+fn check_keys(at: Cursor, errors: &mut Vec<Diagnostic>) -> bool {
     let kinds: Vec<_> = ["task", "do", "command"].into_iter().filter(|kind| at.has(kind)).collect();
     let [kind] = kinds[..] else {
         let error = at.error("a subtask needs exactly one of `task`, `do` and `command`");
-        return errors.push(
+        errors.push(
             error.help("`do` is a worker's prompt, `command` a program, and `task` names a method"),
         );
+        return false;
     };
     let owners: [(&[&str], &[&str]); 4] = [
         (&["task"], &["with", "description"]),
         (&["do"], &["assignee", "tools", "requires"]),
         (&["command"], &["env", "idempotent"]),
-        (&["do", "command"], &["title", "retries", "timeout", "output_schema"]),
+        (&["do", "command"], &["title", "priority", "retries", "timeout", "output_schema"]),
     ];
     let foreign =
         owners.iter().filter(|(kinds, _)| !kinds.contains(&kind)).flat_map(|(_, keys)| *keys);
@@ -246,6 +257,10 @@ fn check_subtask(subtask: &Subtask, at: Cursor, names: &[&str], errors: &mut Vec
         );
     }
 
+    true
+}
+
+fn check_templates(subtask: &Subtask, at: Cursor, names: &[&str], errors: &mut Vec<Diagnostic>) {
     let scope = Scope { names, deps: None };
     for (key, template) in [("do", &subtask.instruction), ("title", &subtask.title)] {
         template.iter().for_each(|template| template.check(&scope, at.key(key), errors));

@@ -204,6 +204,21 @@ impl Secrets {
         Ok(value)
     }
 
+    /// Scrubs streamed text, and takes out all of it but an ending that may be a secret's beginning.
+    pub fn release(&self, held: &mut String) -> String {
+        let mut text = self.scrub(held).into_owned();
+        let known = self.known();
+        let longest = known.values.first().map_or(0, String::len);
+        let begins_one = |at: &usize| {
+            text.get(*at..)
+                .is_some_and(|end| known.values.iter().any(|value| value.starts_with(end)))
+        };
+        *held = text.split_off(
+            (text.len().saturating_sub(longest)..text.len()).find(begins_one).unwrap_or(text.len()),
+        );
+        text
+    }
+
     pub fn scrub<'a>(&self, text: &'a str) -> Cow<'a, str> {
         let mut text = Cow::Borrowed(text);
         for value in &self.known().values {

@@ -159,6 +159,7 @@ fn primitive(subtask: &Subtask, scope: &Value) -> Result<Task> {
             env: subtask.env.clone(),
             idempotent: subtask.idempotent,
         }),
+        priority: subtask.priority,
         retries: subtask.retries,
         timeout: subtask.timeout,
         output_schema: subtask.output_schema.clone(),

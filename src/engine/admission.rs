@@ -59,14 +59,14 @@ fn goal_name(request: &Request) -> Digest {
     Digest::of(["goal", &request.target, &goal, &text::json(&input)])
 }
 
-pub(super) fn key_name(target: &str, key: &str) -> Digest {
-    Digest::of(["key", target, key])
-}
-
 /// What leads a later fire to this run. A run that an event started is found only by a key.
 pub(super) fn name_of(request: &Request) -> Option<Digest> {
     match (&request.key, &request.cause) {
-        (Some(key), _) => Some(key_name(&request.target, key)),
+        (Some(key), _) => Some(Digest::of([
+            if request.as_agent { "agent key" } else { "key" },
+            &request.target,
+            key,
+        ])),
         (None, None) => Some(goal_name(request)),
         (None, Some(_)) => None,
     }
@@ -81,11 +81,12 @@ pub(super) fn can_reopen(run: &Run) -> bool {
 }
 
 pub(super) fn check_sizes(request: &Request) -> Result<()> {
-    limits::check_size("the goal", request.goal.len(), limits::PAYLOAD_BYTES)?;
     limits::check_size("the key", request.key.as_ref().map_or(0, String::len), limits::KEY_BYTES)?;
     limits::check_depth("the input", &request.input)?;
     let size = request.input.as_str().map_or_else(|| text::json(&request.input).len(), str::len);
-    limits::check_size("the input", size, limits::PAYLOAD_BYTES)
+    limits::check_size("the input", size, limits::PAYLOAD_BYTES)?;
+    // Last, since a fire with no goal has its input as one.
+    limits::check_size("the goal", request.goal.len(), limits::PAYLOAD_BYTES)
 }
 
 impl Engine {

@@ -5,6 +5,7 @@ use crate::config::Lattice;
 use crate::run::{CallError, CallId, Effect, Input, Outcome, Owner, RunId};
 use crate::tool::command::Folders;
 use crate::{model, tool};
+use std::sync::Mutex;
 use tokio::task::AbortHandle;
 
 /// Stops when it is dropped.
@@ -41,9 +42,10 @@ impl Core {
 
     /// Streamed text is not journalled, and a watcher who falls behind goes without.
     fn stream(&self, id: RunId, call: CallId, text: &str) {
-        let Some((watchers, live)) = self.watchers.get(&id).zip(self.live.get(&id)) else { return };
+        let watched = self.watchers.get(&id).filter(|_| !text.is_empty());
+        let Some((watchers, live)) = watched.zip(self.live.get(&id)) else { return };
         let Some(mut token) = live.run.speaker(call) else { return };
-        token["text"] = self.engine().secrets().scrub(text).into();
+        token["text"] = text.into();
         for watcher in
             watchers.iter().filter(|watcher| watcher.capacity() > watcher.max_capacity() / 2)
         {
@@ -65,10 +67,16 @@ impl Engine {
             Effect::Model(request) => {
                 let provider =
                     today.providers.get(&request.provider_name).map(|provider| &**provider);
-                let on_text = |text: &str| self.lock().stream(id, call, text);
-                model::call(request, provider, &self.0.gates, secrets, &on_text)
-                    .await
-                    .map(Outcome::Reply)
+                let held = Mutex::new(String::new());
+                let held = || held.lock().expect("no panic holds this lock");
+                let on_text = |text: &str| {
+                    held().push_str(text);
+                    self.lock().stream(id, call, &secrets.release(&mut held()));
+                };
+                let reply =
+                    model::call(request, provider, &self.0.gates, secrets, &on_text).await?;
+                self.lock().stream(id, call, &held());
+                Ok(Outcome::Reply(reply))
             }
             // Boxed, so that the common call's future stays small.
             Effect::Command(request) => {

@@ -24,12 +24,9 @@ impl Event {
     pub fn outside(name: &str, payload: String, receipt: Option<Digest>) -> Result<Event> {
         let name = EventName::try_from(name.to_owned())
             .map_err(|error| Code::BadRequest.because(error.replace('\n', "; ")))?;
-        Ok(Event {
-            name,
-            payload,
-            chain: Chain { root: RunId(uuid::Uuid::now_v7()), hops: 1 },
-            receipt,
-        })
+        // Every delivery of it begins the same chain.
+        let root = RunId(receipt.map_or_else(uuid::Uuid::now_v7, Digest::as_uuid));
+        Ok(Event { name, payload, chain: Chain { root, hops: 1 }, receipt })
     }
 
     fn message(&self, id: String) -> Message {
@@ -54,9 +51,7 @@ impl Engine {
         self.transact(|core| {
             core.check_queue()?;
             core.lattice.refusal().filter(|_| !self.is_daemon()).map_or(Ok(()), Err)?;
-            core.publish(event.message(
-                event.receipt.map_or(event.chain.root.to_string(), |receipt| receipt.to_string()),
-            ));
+            core.publish(event.message(event.chain.root.to_string()));
             if self.has_nats() { Ok(Vec::new()) } else { core.route(&event) }
         })
         .await

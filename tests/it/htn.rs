@@ -215,3 +215,14 @@ fn a_plan_past_a_limit_is_refused_before_any_task_starts() {
         assert!(run["nodes"]["chief"]["tasks"].as_array().is_none_or(Vec::is_empty));
     }
 }
+
+#[test]
+fn priority_orders_primitives() {
+    let project = offline(
+        "methods: [{task: r, goal: go, subtasks: [{command: echo a >> log}, {command: echo b >> log, priority: 1}]}]",
+    );
+    let chief = "agents: [{id: chief, role: coordinator, htn_methods_file: methods/m.yaml, coordinator: {max_parallel: 1}}]";
+    project.write("workflows/main.yaml", chief);
+    output(&project.fire("chief", "go"));
+    assert_eq!(project.read("log"), "b\na\n");
+}

@@ -218,3 +218,38 @@ fn a_waiting_run_can_be_decided_or_cancelled_but_an_ended_one_cannot() {
     daemon.fire("a", "two");
     assert_eq!(daemon.post("/v1/runs/last/cancel", json!({})).1["status"], "cancelled");
 }
+
+#[test]
+fn a_secret_that_is_streamed_in_pieces_reaches_no_watcher() {
+    let gate = Gate::default();
+    let held = gate.clone();
+    let model = Model::new(move |_| {
+        held.wait();
+        let piece = |text| {
+            format!("data: {}\n\n", json!({"choices": [{"delta": {"content": text}}]})).into_bytes()
+        };
+        let pieces = ["it is sk-very", "-sec", "ret, not sk-"]
+            .map(piece)
+            .into_iter()
+            .chain([b"data: [DONE]\n\n".to_vec()]);
+        Reply::Raw(200, vec!["content-type: text/event-stream".into()], pieces.collect())
+    });
+    let provider = format!(
+        "providers: {{p: {{kind: openai, base_url: '{}', api_key: sk-very-secret}}}}",
+        model.url()
+    );
+    let project = Project::new(&format!("{provider}\nagents: [{{id: a, provider: p, model: m}}]"));
+    let daemon = project.serve(&[]);
+    daemon.submit("a", "go");
+    let events = daemon.request(Method::GET, "/v1/runs/last/events").send().unwrap();
+    gate.open();
+    let events = events.text().unwrap();
+    let tokens = events
+        .split("event: token\ndata: ")
+        .skip(1)
+        .map(|rest| serde_json::from_str::<Value>(rest.lines().next().unwrap()).unwrap());
+    assert_eq!(
+        tokens.map(|token| token["text"].as_str().unwrap().to_owned()).collect::<String>(),
+        "it is [secret], not sk-"
+    );
+}

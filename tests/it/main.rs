@@ -10,6 +10,7 @@ mod events;
 mod htn;
 mod http;
 mod lattice;
+mod layout;
 mod nats;
 mod providers;
 mod reload;

@@ -25,7 +25,7 @@ fn methods(rng: &mut Rng) -> Value {
     });
     json!({"methods": [
         {"task": "root", "goal": "goal of {node}", "subtasks": subtasks.collect::<Value>()},
-        {"task": "other", "goal": "another goal", "subtasks": [{"task": "pair", "with": {"name": "x"}}]},
+
         {"task": "pair", "ordered": rng.bool(), "subtasks": [{"do": "{{ name }}-a"}, {"command": ["effect", "{{ name }}-b"]}]},
     ]})
 }

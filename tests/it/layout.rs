@@ -1,0 +1,88 @@
+//! Rules about the source and the docs themselves.
+
+use crate::support::*;
+use std::path::{Path, PathBuf};
+
+fn files(folder: &str, extension: &str) -> Vec<(PathBuf, String)> {
+    let entries =
+        walkdir::WalkDir::new(Path::new(env!("CARGO_MANIFEST_DIR")).join(folder)).into_iter();
+    let paths = entries
+        .map(|entry| entry.unwrap().into_path())
+        .filter(|path| path.extension().is_some_and(|found| found == extension));
+    let files: Vec<_> =
+        paths.map(|path| (path.clone(), std::fs::read_to_string(path).unwrap())).collect();
+    assert!(!files.is_empty());
+    files
+}
+
+#[test]
+fn the_core_has_no_io_clock_or_random_source() {
+    let banned = [
+        "tokio",
+        "reqwest",
+        "sled",
+        "std::fs",
+        "std::net",
+        "std::process",
+        "std::env",
+        "std::thread",
+        "::now(",
+        ".elapsed(",
+        "new_v4",
+        "now_v7",
+        "fastrand",
+        "tracing",
+        "crate::engine",
+        "crate::journal",
+        "crate::model",
+        "crate::tool",
+        "crate::bus",
+    ];
+    for (path, source) in
+        ["src/run", "src/coordinator"].into_iter().flat_map(|folder| files(folder, "rs"))
+    {
+        let found: Vec<_> = banned.iter().filter(|word| source.contains(**word)).collect();
+        assert!(
+            found.is_empty() || path.parent().unwrap().ends_with("simulation"),
+            "{} uses {found:?}",
+            path.display()
+        );
+    }
+}
+
+#[test]
+fn every_error_code_is_in_the_docs() {
+    let variants = include_str!("../../src/failure.rs")
+        .split_once("pub enum Code {")
+        .unwrap()
+        .1
+        .split_once('}')
+        .unwrap()
+        .0;
+    let names = variants
+        .lines()
+        .filter_map(|line| line.trim().strip_suffix(','))
+        .filter(|line| !line.starts_with("//"));
+    let rows = include_str!("../../docs/errors.md")
+        .lines()
+        .filter_map(|line| line.strip_prefix("| `")?.split_once('`'));
+    let documented: std::collections::BTreeSet<_> =
+        rows.map(|(code, _)| code.replace('_', "")).collect();
+    assert_eq!(documented, names.map(str::to_uppercase).collect());
+}
+
+#[test]
+fn every_yaml_block_in_the_docs_compiles() {
+    let mut blocks = 0;
+    for (_, page) in files("docs", "md") {
+        for block in page.split("```yaml\n").skip(1).map(|rest| rest.split_once("```").unwrap().0) {
+            let is_methods = block.lines().any(|line| line == "methods:");
+            let owner = "agents: [{id: chief, role: coordinator, provider: ollama, model: m, htn_methods_file: methods.yaml}]";
+            let project = Project::new(if is_methods { owner } else { block });
+            project.write("methods.yaml", block);
+            project.run(&["check"]).expect(0);
+            blocks += 1;
+        }
+    }
+    assert!(blocks > 5);
+}
