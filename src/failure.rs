@@ -40,6 +40,11 @@ pub enum Code {
     OutputInvalid,
     OutputTruncated,
     OutputTooLarge,
+    LoopDetected,
+    HookDenied,
+    EgressDenied,
+    McpUnavailable,
+    MemoryUnavailable,
     // A provider refuses.
     ContextExceeded,
     ProviderAuth,

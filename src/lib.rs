@@ -14,6 +14,7 @@ mod failure;
 mod graph;
 mod journal;
 mod limits;
+mod memory;
 mod model;
 mod run;
 mod text;

@@ -80,3 +80,22 @@ pub fn suggestion<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> 
         _ => format!("the choices here are: {}", listing(known)),
     }
 }
+
+/// At most the first `limit` bytes.
+pub fn beginning(text: &str, limit: usize) -> &str {
+    &text[..text.floor_char_boundary(limit)]
+}
+
+/// At most the last `limit` bytes, without the white space around them.
+pub fn ending(text: &str, limit: usize) -> &str {
+    let text = text.trim();
+    &text[text.ceil_char_boundary(text.len().saturating_sub(limit))..]
+}
+
+/// `text`, or its beginning with a note of how much is left out.
+pub fn shortened(text: &str, limit: usize) -> Cow<'_, str> {
+    match beginning(text, limit) {
+        kept if kept.len() == text.len() => text.into(),
+        kept => format!("{kept}\n[{} more bytes are left out.]", text.len() - kept.len()).into(),
+    }
+}

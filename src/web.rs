@@ -1,18 +1,19 @@
 //! The HTTP client that providers and tools share.
 
+use crate::config::{Egress, Env, Secrets, is_loopback};
 use crate::failure::{Code, Result};
 use crate::limits;
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, ClientBuilder, Response, Url};
-use std::net::IpAddr;
 use std::sync::OnceLock;
 use std::time::Duration;
 
 /// For a peer that speaks no TLS: it skips loading the system's certificates, which takes long.
 pub fn plain() -> ClientBuilder {
-    builder().tls_certs_only([])
+    secure().tls_certs_only([])
 }
 
-fn builder() -> ClientBuilder {
+pub fn secure() -> ClientBuilder {
     Client::builder()
         .user_agent(concat!("lattice/", env!("CARGO_PKG_VERSION")))
         .connect_timeout(Duration::from_secs(20))
@@ -22,25 +23,45 @@ fn builder() -> ClientBuilder {
         .retry(reqwest::retry::never())
 }
 
-fn is_loopback(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    // `OLLAMA_HOST=0.0.0.0` is usual, and leads to this machine.
-    host == "localhost"
-        || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback() || ip.is_unspecified())
+pub fn build(builder: ClientBuilder) -> Result<Client> {
+    builder.build().map_err(|error| {
+        Code::ProviderError.because(format!("cannot set up HTTP: {}", describe(error)))
+    })
 }
 
-pub fn client(url: &Url) -> Result<&'static Client> {
-    static CLIENTS: [[OnceLock<Result<Client, String>>; 2]; 2] =
+/// Every request goes through here, so `egress` binds them all.
+pub fn client(url: &Url, egress: &Egress) -> Result<&'static Client> {
+    static CLIENTS: [[OnceLock<Result<Client>>; 2]; 2] =
         [const { [const { OnceLock::new() }; 2] }; 2];
-    let (secure, local) = (url.scheme() == "https", is_loopback(url));
-    let client = CLIENTS[usize::from(secure)][usize::from(local)].get_or_init(|| {
-        let builder = if secure { builder() } else { plain() };
+    egress.check(url)?;
+    let (is_secure, is_local) = (url.scheme() == "https", is_loopback(url));
+    let client = CLIENTS[usize::from(is_secure)][usize::from(is_local)].get_or_init(|| {
+        let builder = if is_secure { secure() } else { plain() };
         // A proxy's loopback is not this machine's.
-        if local { builder.no_proxy() } else { builder }.build().map_err(describe)
+        build(if is_local { builder.no_proxy() } else { builder })
     });
-    client
-        .as_ref()
-        .map_err(|error| Code::ProviderError.because(format!("cannot set up HTTP: {error}")))
+    client.as_ref().map_err(Clone::clone)
+}
+
+pub fn headers(written: &Env, secrets: &Secrets) -> Result<HeaderMap> {
+    let header = |(name, setting): (&String, _)| {
+        let value = HeaderValue::try_from(secrets.reveal(name, setting)?.trim());
+        HeaderName::try_from(name).ok().zip(value.ok()).ok_or_else(|| {
+            Code::ConfigInvalid
+                .because(format!("the header `{name}` has a character that no header can carry"))
+        })
+    };
+    written.iter().map(header).collect()
+}
+
+pub fn parse(address: &str) -> Result<Url> {
+    let url =
+        Url::parse(address.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or_else(|| {
+        Code::ConfigInvalid.because(format!(
+            "`{address}` is not an http:// or https:// address; correct `base_url` or `url`"
+        ))
+    })
 }
 
 /// A key as a header can carry it: one that was read from a file often ends in a line break.
@@ -50,11 +71,7 @@ pub fn credential(key: &Option<String>) -> Option<&str> {
 
 /// `path` below `base`, unless `base` ends in it already.
 pub fn endpoint(base: &str, path: &str) -> Result<Url> {
-    let url = Url::parse(base.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    let mut url = url.ok_or_else(|| {
-        Code::ConfigInvalid
-            .because(format!("`{base}` is not an http:// or https:// address; correct `base_url`"))
-    })?;
+    let mut url = parse(base)?;
     let own = url.path().trim_end_matches('/');
     url.set_path(&format!("{}{path}", own.strip_suffix(path).unwrap_or(own)));
     Ok(url)

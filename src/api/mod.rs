@@ -75,7 +75,9 @@ impl IntoResponse for Failure {
             Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Code::ConfigInvalid | Code::VariableUnset => StatusCode::UNPROCESSABLE_ENTITY,
             Code::QueueFull => StatusCode::TOO_MANY_REQUESTS,
-            Code::Unavailable | Code::StoreFailed => StatusCode::SERVICE_UNAVAILABLE,
+            Code::Unavailable | Code::StoreFailed | Code::MemoryUnavailable => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
             _ => StatusCode::BAD_REQUEST,
         };
         json(status, self.to_body())

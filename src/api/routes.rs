@@ -3,7 +3,7 @@
 use super::{json, streams};
 use crate::bus::PAYLOADS_PATH;
 use crate::digest::Digest;
-use crate::engine::{Answer, Engine, Event, Filter, Fire};
+use crate::engine::{Answer, Engine, Event, Filter, Fire, Selection};
 use crate::failure::{Code, Failure, Result};
 use crate::run::RunId;
 use crate::{limits, text};
@@ -31,6 +31,8 @@ pub(super) fn common() -> Router<Engine> {
         .route("/v1/events", get(streams::subjects))
         .route("/v1/events/{name}", post(emit))
         .route("/v1/lattice", get(lattice))
+        .route("/v1/memory", get(memories))
+        .route("/v1/memory/{agent}", get(memory).delete(forget))
         .route("/v1/runs", get(list))
         .route("/v1/runs/{id}", get(show))
         .route("/v1/runs/{id}/events", get(streams::run))
@@ -232,6 +234,30 @@ async fn decide(
     }
     let Verdict { approve, answer } = read_json(body, r#"{"approve": true}"#).await?;
     engine.decide(engine.resolve(&id)?, &decision, approve, answer).await.map(run)
+}
+
+async fn memories(State(engine): State<Engine>) -> Result<Response> {
+    Ok(json(StatusCode::OK, engine.memories().await?.to_string()))
+}
+
+async fn memory(
+    State(engine): State<Engine>,
+    Path(agent): Path<String>,
+    Query(selection): Query<Selection>,
+) -> Result<Response> {
+    Ok(json(StatusCode::OK, engine.memory(&agent, selection).await?.to_string()))
+}
+
+async fn forget(
+    State(engine): State<Engine>,
+    Path(agent): Path<String>,
+    Query(selection): Query<Selection>,
+) -> Result<Response> {
+    if selection.query.is_some() || (selection.entry.is_some() && selection.block.is_some()) {
+        return Err(Code::BadRequest
+            .because("name one `entry` or one `block`, or neither to forget it all"));
+    }
+    engine.forget(&agent, selection).await.map(|()| json(StatusCode::OK, r#"{"forgotten":true}"#))
 }
 
 async fn payload(State(engine): State<Engine>, Path(id): Path<String>) -> Result<String> {

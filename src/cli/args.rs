@@ -53,10 +53,15 @@ pub enum Command {
         /// A subject or an event's name, with NATS wildcards
         subject: Option<String>,
     },
-    /// Let a call run again, and wait for the run
+    /// Say yes to a decision, and wait for the run
     Approve(Decide),
-    /// Count a call as failed, and wait for the run
+    /// Say no to a decision, and wait for the run
     Reject(Decide),
+    /// List the agents' memories, or show, search or forget one
+    Memory {
+        #[command(subcommand)]
+        command: Option<Memory>,
+    },
     /// End a run, and stop its calls
     Cancel {
         /// An id, a unique prefix of one, or `last`
@@ -119,9 +124,44 @@ pub struct Decide {
     pub run: String,
     /// Needed only if the run has several open
     pub decision: Option<String>,
-    /// A note that is recorded with the decision
+    /// The answer to an agent's question, or a reason that is recorded with the decision
     #[arg(long, value_name = "TEXT")]
     pub answer: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub enum Memory {
+    /// Print its core blocks and its latest entries
+    Show(Whose),
+    /// Print the entries that bear on a query
+    Search {
+        #[command(flatten)]
+        whose: Whose,
+        query: String,
+    },
+    /// Delete an entry, a block's text, or all of it
+    #[command(group = clap::ArgGroup::new("what").required(true))]
+    Forget {
+        #[command(flatten)]
+        whose: Whose,
+        /// An entry's id
+        #[arg(long, value_name = "ID", group = "what")]
+        entry: Option<String>,
+        /// A block's label
+        #[arg(long, value_name = "LABEL", group = "what")]
+        block: Option<String>,
+        /// Every entry and block
+        #[arg(long, group = "what")]
+        all: bool,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Whose {
+    pub agent: String,
+    /// The value of its `memory.scope`
+    #[arg(long, default_value = "")]
+    pub scope: String,
 }
 
 fn address(text: &str) -> Result<SocketAddr, String> {

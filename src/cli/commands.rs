@@ -3,7 +3,7 @@
 use super::args::{Args, Command, Decide, Fire, Runs};
 use super::client::{Client, Stay, url};
 use super::folder::Folder;
-use super::{CLOSED, Exit, note, print, render, serve};
+use super::{CLOSED, Exit, memory, note, print, render, serve};
 use crate::api::{POSITION, RECEIPT};
 use crate::config::Loader;
 use crate::failure::{Code, Failure};
@@ -48,10 +48,14 @@ pub async fn run(Args { project, data, json, mut command }: Args) -> Result<Exit
         Command::Check => return check(&folder, json),
         // Looking leaves no store behind.
         Command::Runs(_) if !has_store => return Ok(render::runs(&[], json)),
+        Command::Memory { command: None } if !has_store => {
+            return Ok(memory::list(&json!([]), json));
+        }
         Command::Show { .. }
         | Command::Cancel { .. }
         | Command::Approve(_)
         | Command::Reject(_)
+        | Command::Memory { .. }
             if !has_store =>
         {
             bail!(Code::NotFound.because(format!("there are no runs in {}", folder.data.display())))
@@ -63,6 +67,7 @@ pub async fn run(Args { project, data, json, mut command }: Args) -> Result<Exit
         }
         Command::Runs(_)
         | Command::Show { .. }
+        | Command::Memory { .. }
         | Command::Cancel { .. }
         | Command::Fire(Fire { detach: true, .. }) => Stay::Briefly,
         _ => Stay::Serving,
@@ -144,6 +149,7 @@ impl Session {
             Command::Fire(fire) => self.fire(fire).await,
             Command::Emit { name, payload } => self.emit(&name, payload).await,
             Command::Runs(filter) => self.runs(filter).await,
+            Command::Memory { command } => memory::run(&mut self.client, command, self.json).await,
             Command::Events { subject } => self.events(subject).await,
             Command::Approve(decide) => self.decide(decide, true).await,
             Command::Reject(decide) => self.decide(decide, false).await,

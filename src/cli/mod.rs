@@ -5,6 +5,7 @@ mod client;
 mod commands;
 mod folder;
 mod holder;
+mod memory;
 mod render;
 mod serve;
 
@@ -57,6 +58,7 @@ fn report(error: &anyhow::Error, json: bool) -> Exit {
     match failure.code {
         Code::Unavailable
         | Code::StoreFailed
+        | Code::MemoryUnavailable
         | Code::QueueFull
         | Code::Interrupted
         | Code::Conflict => Exit::Failed,

@@ -5,7 +5,7 @@ use crate::text::{excerpt, printable};
 use serde_json::Value;
 use std::borrow::Cow;
 
-fn text(value: &Value) -> Cow<'_, str> {
+pub fn text(value: &Value) -> Cow<'_, str> {
     match value {
         Value::Null => "".into(),
         Value::String(text) => text.into(),
@@ -13,7 +13,7 @@ fn text(value: &Value) -> Cow<'_, str> {
     }
 }
 
-fn items(value: &Value) -> &[Value] {
+pub fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
@@ -60,9 +60,11 @@ pub fn progress(kind: &str, body: &Value) -> Option<String> {
             Some(format!("  {name}: route {}, as {}", text(&body["route"]), text(&body["reason"])))
         }
         ("warning", _) => Some(format!("  warning: {}", text(&body["message"]))),
-        ("retry", _) => {
-            Some(format!("  {name}: will try again after {}", excerpt(&error(&body["error"]), 300)))
-        }
+        ("retry", _) => Some(format!(
+            "  {name}: will try again in {:.1}s, after {}",
+            body["wait_ms"].as_f64().unwrap_or(0.0) / 1e3,
+            excerpt(&error(&body["error"]), 300)
+        )),
         ("node" | "task", Some("running")) => {
             (body["reused"] != true).then(|| format!("  {name}: started"))
         }
@@ -79,7 +81,8 @@ pub fn progress(kind: &str, body: &Value) -> Option<String> {
 pub fn decisions(run: &Value) -> String {
     let lines = items(&run["decisions"]).iter().map(|decision| {
         let (run, id, content) = (text(&run["id"]), text(&decision["id"]), excerpt(&text(&decision["content"]), 300));
-        format!("decision {id}: {}\n  {content}\n  lattice approve {run} {id}\n  lattice reject {run} {id}", text(&decision["message"]))
+        let answer = if decision["kind"] == "question" { " --answer TEXT" } else { "" };
+format!("decision {id}: {}\n  {content}\n  lattice approve {run} {id}{answer}\n  lattice reject {run} {id}", text(&decision["message"]))
     });
     lines.collect::<Vec<_>>().join("\n")
 }
@@ -145,8 +148,9 @@ pub fn runs(runs: &[Value], json: bool) -> Exit {
 
 fn usage(usage: &Value) -> Option<String> {
     let calls = usage["model_calls"].as_u64().filter(|&calls| calls > 0)?;
+    let cost = usage["cost"].as_f64().map(|cost| format!(", cost {cost:.4}")).unwrap_or_default();
     Some(format!(
-        "{}, {} tokens in, {} out",
+        "{}, {} tokens in, {} out{cost}",
         counted(calls, "model call"),
         usage["input_tokens"],
         usage["output_tokens"]
@@ -215,6 +219,7 @@ fn step(lines: &mut Vec<String>, name: &str, view: &Value, indent: usize) {
                 .map(|route| format!("{route}, as {}", text(&view["route_reason"])))
                 .unwrap_or_default(),
         ),
+        ("retries", text(&view["retry_at"]).into_owned()),
         ("worker", text(&view["assignee"]).into_owned()),
         ("bids", list(&view["bids"], |bid| format!("{} {}", text(&bid["worker"]), bid["score"]))),
         ("after", list(&view["depends_on"], |id| text(id).into_owned())),
@@ -234,6 +239,9 @@ fn step(lines: &mut Vec<String>, name: &str, view: &Value, indent: usize) {
             ),
         )
     }));
+    details.extend(
+        view["compactions"].as_u64().map(|count| ("context", counted(count, "compaction"))),
+    );
     details.push(("output", text(&view["output"]).into_owned()));
     details.extend(view["error"].is_object().then(|| ("error", error(&view["error"]))));
     let details = details.into_iter().filter(|(_, value)| !value.is_empty());
@@ -244,6 +252,9 @@ fn step(lines: &mut Vec<String>, name: &str, view: &Value, indent: usize) {
     items(&view["decompose"])
         .iter()
         .for_each(|planner| step(lines, "decompose", planner, indent + 2));
+    for delegate in items(&view["delegates"]) {
+        step(lines, &format!("delegated to {}", text(&delegate["agent"])), delegate, indent + 2);
+    }
     for task in items(&view["tasks"]) {
         step(
             lines,

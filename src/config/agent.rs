@@ -1,9 +1,11 @@
 //! An entry of `agents:`, and which of its keys apply to which kind of agent.
 
 use super::diagnostic::{Diagnostic, Place, Source};
+use super::memory::{Memory, ModelName};
 use super::secrets::{Env, Setting};
 use super::template::{Expression, Template};
-use super::values::{Command, Duration, EventName, Id, Pattern, Schema};
+use super::tools::{Builtin, Preset, covers, tool_names};
+use super::values::{Command, Duration, EventName, Id, Pattern, Schema, Switch, Switched, truth};
 use super::yaml::{Kind, Yaml};
 use crate::text::Text;
 use serde::de::value::MapAccessDeserializer;
@@ -27,12 +29,25 @@ pub struct Agent {
 
     pub provider: Option<Id>,
     pub model: Option<Setting>,
+    pub fallback: Vec<ModelName>,
     pub system_prompt: Option<Text>,
     /// Read into `system_prompt` when the file is loaded.
     pub system_prompt_file: Option<String>,
     pub sampling: Option<Sampling>,
+    pub memory: Option<Switch<Memory>>,
+    pub context: Option<Switch<Context>>,
+    pub loop_detection: Option<bool>,
+    #[serde(deserialize_with = "tool_names")]
     pub tools: Vec<Id>,
+    /// Added to `tools` when the file is loaded.
+    pub tool_preset: Option<Preset>,
+    #[serde(deserialize_with = "tool_names")]
     pub disallowed_tools: Vec<Id>,
+    /// By default `workspace/`.
+    pub cwd: Option<Cwd>,
+    pub sandbox: Option<bool>,
+    /// Is given the command line as its last argument.
+    pub shell_command: Vec<String>,
     pub max_turns: Option<NonZeroU32>,
     pub token_budget: Option<TokenBudget>,
 
@@ -61,7 +76,43 @@ impl Agent {
     }
 
     pub fn granted_tools(&self) -> impl Iterator<Item = &Id> + Clone {
-        self.tools.iter().filter(|tool| !self.disallowed_tools.contains(tool))
+        self.tools.iter().filter(|tool| !self.disallows(tool))
+    }
+
+    pub fn disallows(&self, tool: &str) -> bool {
+        self.disallowed_tools.iter().any(|name| covers(name, tool))
+    }
+
+    pub fn holds(&self, tool: &str) -> bool {
+        self.tools.iter().any(|grant| covers(grant, tool)) && !self.disallows(tool)
+    }
+
+    pub fn delegates(&self) -> bool {
+        self.holds(Builtin::DelegateToAgent.name())
+    }
+
+    pub fn has_team(&self) -> bool {
+        self.role == Role::Coordinator || self.delegates()
+    }
+
+    pub fn memory(&self) -> Option<&Memory> {
+        self.memory.as_ref()?.0.as_ref()
+    }
+
+    /// `None` if the conversation is never compacted.
+    pub fn compaction(&self) -> Option<Context> {
+        self.context.map_or(Some(Context::default()), |switch| switch.0)
+    }
+
+    /// Another executor does its own confining.
+    pub fn wants_sandbox(&self) -> bool {
+        self.sandbox.unwrap_or(self.shell_command.is_empty())
+    }
+
+    /// Its own model, and then those to fall back on.
+    pub fn models(&self) -> impl Iterator<Item = (&Id, &Setting)> {
+        let fallbacks = self.fallback.iter().map(|other| (&other.provider, &other.model));
+        self.provider.as_ref().zip(self.model.as_ref()).into_iter().chain(fallbacks)
     }
 
     pub fn call_timeout(&self) -> Duration {
@@ -92,6 +143,8 @@ pub struct Sampling {
     frequency_penalty: Option<f64>,
     presence_penalty: Option<f64>,
     pub max_tokens: Option<NonZeroU64>,
+    pub parallel_tool_calls: Option<bool>,
+    pub thinking: Option<Thinking>,
     pub extra_body: Map<String, Value>,
 }
 
@@ -108,6 +161,68 @@ impl Sampling {
         ];
         let given = knobs.into_iter().filter(|(_, value)| !value.is_null());
         given.map(|(name, value)| (name.to_owned(), value)).collect()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged, try_from = "Value")]
+pub enum Thinking {
+    Switched(bool),
+    /// As the provider names it, such as `low` or `high`.
+    Effort(String),
+    Tokens(u64),
+}
+
+impl TryFrom<Value> for Thinking {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Thinking, &'static str> {
+        const EFFORTS: [&str; 6] = ["minimal", "low", "medium", "high", "xhigh", "max"];
+        let switched = value.as_bool().or(value.as_str().and_then(truth)).map(Thinking::Switched);
+        let effort = value
+            .as_str()
+            .filter(|word| EFFORTS.contains(word))
+            .map(|word| Thinking::Effort(word.into()));
+        switched.or(effort).or(value.as_u64().map(Thinking::Tokens))
+            .ok_or("this is no amount of thinking\nwrite on, off, low, medium, high, or a number of tokens")
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Context {
+    /// In tokens. Without it, the conversation is compacted when the provider refuses it.
+    pub window: Option<NonZeroU64>,
+}
+
+impl Switched for Context {
+    const ON: Option<&str> = Some("compact");
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "Value", into = "Value")]
+pub enum Cwd {
+    /// Relative to the project folder.
+    Folder(String),
+    Anywhere,
+}
+
+impl TryFrom<Value> for Cwd {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Cwd, &'static str> {
+        match value {
+            Value::Null | Value::Bool(false) => Ok(Cwd::Anywhere),
+            Value::String(folder) if !folder.is_empty() => Ok(Cwd::Folder(folder)),
+            _ => Err("this is not a folder\nwrite its path as text, or `null` for no confinement"),
+        }
+    }
+}
+
+/// `null` would read back as not set.
+impl From<Cwd> for Value {
+    fn from(cwd: Cwd) -> Value {
+        if let Cwd::Folder(folder) = cwd { folder.into() } else { false.into() }
     }
 }
 
@@ -138,6 +253,7 @@ pub struct Coordination {
     pub max_tasks: NonZeroU32,
     pub max_parallel: NonZeroU32,
     pub strict_assignees: bool,
+    #[serde(deserialize_with = "tool_names")]
     pub adhoc_tools: Vec<Id>,
     pub on_task_failure: OnTaskFailure,
     /// By default `model`, or `join` for a coordinator without one.
@@ -236,13 +352,15 @@ fn misfit(key: &str, agent: &Yaml) -> Option<&'static str> {
             Some("a worker, which only runs a coordinator's tasks")
         }
         "capabilities" | "cost_tier" if !worker => Some("an agent without `role: worker`"),
-        "workers" | "htn_methods_file" | "coordinator" if !coordinator => {
+        "workers" if worker => Some("a worker"),
+        "htn_methods_file" | "coordinator" if !coordinator => {
             Some("an agent without `role: coordinator`")
         }
         "command" if coordinator => Some("a coordinator"),
         "env" | "idempotent" if !command => Some("an agent without `command`"),
         "provider" | "model" | "system_prompt" | "system_prompt_file" | "sampling" | "tools"
-        | "disallowed_tools" | "max_turns" | "token_budget"
+        | "disallowed_tools" | "max_turns" | "token_budget" | "fallback" | "memory" | "context"
+        | "loop_detection" | "tool_preset" | "cwd" | "sandbox" | "shell_command" | "workers"
             if command =>
         {
             Some("a command agent")
@@ -262,7 +380,10 @@ pub(super) fn inherit(agent: &mut Yaml, defaults: &Yaml) {
             "command" => agent.get("model").is_some(),
             "system_prompt" => agent.get("system_prompt_file").is_some(),
             "system_prompt_file" => agent.get("system_prompt").is_some(),
-            "tools" => agent.get("role").and_then(Yaml::text) == Some("coordinator"),
+            "workers" => agent.get("role").and_then(Yaml::text) != Some("coordinator"),
+            "tools" | "tool_preset" => {
+                agent.get("role").and_then(Yaml::text) == Some("coordinator")
+            }
             _ => false,
         };
         if !overruled && misfit(name, agent).is_none() {

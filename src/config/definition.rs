@@ -4,8 +4,9 @@ use super::agent::{Agent, Role};
 use super::lattice::Lattice;
 use super::methods::Method;
 use super::scripts;
-use super::secrets::{Secrets, Setting};
-use super::sections::{Provider, Tool, WEB_SEARCH, WebSearch, Workflow};
+use super::secrets::{Secrets, Setting, named};
+use super::sections::{Provider, Workflow};
+use super::tools::{McpServer, Tool, WebSearch, holder_of};
 use super::values::Id;
 use crate::digest::Digest;
 use crate::failure::{Code, Result};
@@ -17,6 +18,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Definition {
     /// Of the stored form.
     #[serde(skip)]
@@ -28,14 +30,19 @@ pub struct Definition {
     pub providers: IndexMap<Id, Arc<Provider>>,
     pub tools: BTreeMap<Id, Arc<Tool>>,
     pub web_search: Option<Arc<WebSearch>>,
+    pub mcp_servers: BTreeMap<Id, Arc<McpServer>>,
+    /// The run moves lasting facts into an agent's core memory, and is not itself remembered.
+    pub consolidates: bool,
     /// The content of each script that a command names.
     scripts: BTreeMap<String, Digest>,
+    /// What each setting came to, credentials aside, by how it is written.
+    settings: BTreeMap<String, Digest>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Node {
     pub agent: Arc<Agent>,
-    /// A coordinator's workers, each with its model filled in.
+    /// The workers that it coordinates or delegates to, each with its model and memory filled in.
     pub pool: Vec<Arc<Agent>>,
     pub methods: Option<Arc<[Method]>>,
 }
@@ -47,6 +54,25 @@ impl Definition {
         Definition { workflow, ..Definition::default() }.with_digest()
     }
 
+    /// For a run in which `agent` consolidates its memory.
+    pub fn consolidating(agent: Agent, lattice: &Lattice) -> Result<Definition> {
+        let provider =
+            agent.provider.as_ref().and_then(|name| lattice.providers.get_key_value(name));
+        let (name, provider) = provider.ok_or_else(|| {
+            Code::ConfigInvalid
+                .because(format!("`{}` has no provider to consolidate its memory with", agent.id))
+        })?;
+        let (empty, id) = (Definition::empty(&agent.id), agent.id.clone());
+        let node = Node { agent: Arc::new(agent), pool: Vec::new(), methods: None };
+        Ok(Definition {
+            nodes: [(id, node)].into(),
+            providers: [(name.clone(), provider.clone())].into(),
+            consolidates: true,
+            ..empty
+        }
+        .with_digest())
+    }
+
     fn with_digest(self) -> Definition {
         Definition { digest: Digest::of([text::json(&self)]), ..self }
     }
@@ -56,24 +82,53 @@ impl Definition {
         scripts::words(line).filter_map(|word| self.scripts.get(word))
     }
 
+    /// Tells one value of the setting from another, unless it is a credential.
+    pub fn print_of(&self, name: &str, setting: &Setting) -> Option<String> {
+        let print = self
+            .settings
+            .get(&format!("{name}={}", setting.as_written()))
+            .filter(|print| **print != Digest::default());
+        print.map(|print| format!("{name}={print}"))
+    }
+
     pub fn scripts_are_current(&self, project: &Path) -> bool {
         self.scripts.iter().all(|(path, digest)| scripts::digest(&project.join(path)) == *digest)
     }
 }
 
-/// The model's name is fixed when the run begins. Other settings stay references.
-fn with_model(agent: &Arc<Agent>, lender: &Agent) -> Result<Arc<Agent>> {
-    let Some(written) =
-        agent.model.as_ref().or(lender.model.as_ref()).filter(|_| agent.command.is_none())
-    else {
-        return Ok(agent.clone());
-    };
-    let model = Some(Setting::from(&*written.expand()?));
-    if model == agent.model {
+/// A worker takes what it lacks from `lender`. Models' names are fixed when the run begins; other
+/// settings stay references.
+pub(super) fn with_model(agent: &Arc<Agent>, lender: &Agent) -> Result<Arc<Agent>> {
+    let is_whole = agent.model.as_ref().is_some_and(|model| !model.as_written().contains("${"))
+        && agent.fallback.is_empty()
+        && lender.memory.is_none();
+    if agent.command.is_some() || (is_whole && agent.memory.is_none()) {
         return Ok(agent.clone());
     }
-    let provider = agent.provider.clone().or(lender.provider.clone());
-    Ok(Arc::new(Agent { model, provider, ..Agent::clone(agent) }))
+    let mut filled = Agent::clone(agent);
+    if filled.model.is_none() {
+        filled.model = lender.model.clone();
+        filled.provider = filled.provider.or(lender.provider.clone());
+        filled.fallback.extend(
+            lender
+                .fallback
+                .iter()
+                .filter(|_| agent.fallback.is_empty() && agent.id != lender.id)
+                .cloned(),
+        );
+    }
+    filled.memory = filled.memory.or(lender.memory.clone());
+    let embedder = filled.memory.as_mut().and_then(|memory| memory.0.as_mut()?.embedder.as_mut());
+    for model in filled
+        .fallback
+        .iter_mut()
+        .chain(embedder)
+        .map(|other| &mut other.model)
+        .chain(&mut filled.model)
+    {
+        *model = Setting::from(&*model.expand()?);
+    }
+    Ok(Arc::new(filled))
 }
 
 impl Lattice {
@@ -104,13 +159,16 @@ impl Lattice {
         for agent in self.nodes_of(&workflow) {
             let mut node =
                 Node { agent: with_model(agent, agent)?, pool: Vec::new(), methods: None };
-            if agent.role == Role::Coordinator {
+            if agent.has_team() {
                 node.pool = self
                     .pool(agent, &workflow)
                     .into_iter()
                     .map(|worker| with_model(worker, agent))
                     .collect::<Result<_>>()?;
-                node.methods = self.methods_of(agent, &workflow).cloned();
+                node.methods = self
+                    .methods_of(agent, &workflow)
+                    .filter(|_| agent.role == Role::Coordinator)
+                    .cloned();
             }
             nodes.insert(agent.id.clone(), node);
         }
@@ -141,22 +199,36 @@ impl Lattice {
             .filter_map(|id| self.tools.get(*id))
             .map(|tool| (tool.id.clone(), tool.clone()))
             .collect();
-        let web_search = self.web_search.clone().filter(|_| tool_ids.contains(&WEB_SEARCH));
+        let web_search = self.web_search.clone().filter(|_| tool_ids.contains(&"web_search"));
+        let servers = tool_ids.iter().filter_map(|id| self.mcp_servers.get(holder_of(id)));
+        let mcp_servers: BTreeMap<_, _> =
+            servers.map(|server| (server.name.clone(), server.clone())).collect();
         let providers: IndexMap<_, _> = agents()
-            .filter_map(|agent| self.providers.get_key_value(agent.provider.as_ref()?))
+            .flat_map(|agent| {
+                agent.models().map(|(name, _)| name).chain(
+                    agent.memory().and_then(|memory| Some(&memory.embedder.as_ref()?.provider)),
+                )
+            })
+            .filter_map(|name| self.providers.get_key_value(name))
             .map(|(name, provider)| (name.clone(), provider.clone()))
             .collect();
 
         let commands = agents()
             .map(|agent| (agent.command.as_ref(), &agent.env))
             .chain(subtasks().map(|subtask| (subtask.command.as_ref(), &subtask.env)))
-            .chain(tools.values().map(|tool| (Some(&tool.command), &tool.env)));
+            .chain(tools.values().map(|tool| (tool.command.as_ref(), &tool.env)));
         let mut settings: Vec<_> =
             providers.values().flat_map(|provider| provider.settings()).collect();
         settings.extend(web_search.iter().flat_map(|search| search.settings()));
+        settings.extend(
+            tools
+                .values()
+                .flat_map(|tool| tool.settings())
+                .chain(mcp_servers.values().flat_map(|server| server.settings())),
+        );
         let mut scripts = BTreeMap::new();
         for (command, env) in commands {
-            settings.extend(env.iter().map(|(name, setting)| (name.as_str(), setting)));
+            settings.extend(named(env));
             for path in command.into_iter().flat_map(|command| scripts::named_by(command, project))
             {
                 scripts
@@ -164,9 +236,10 @@ impl Lattice {
                     .or_insert_with(|| scripts::digest(&project.join(path)));
             }
         }
-        for (name, setting) in settings {
-            secrets.reveal(name, setting)?;
-        }
+        let print = |(name, setting): (&str, &Setting)| {
+            Ok((format!("{name}={}", setting.as_written()), secrets.print(name, setting)?))
+        };
+        let settings = settings.into_iter().map(print).collect::<Result<_>>()?;
         Ok(Definition {
             digest: Digest::default(),
             workflow,
@@ -174,7 +247,10 @@ impl Lattice {
             providers,
             tools,
             web_search,
+            mcp_servers,
+            consolidates: false,
             scripts,
+            settings,
         }
         .with_digest())
     }

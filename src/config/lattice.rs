@@ -3,7 +3,9 @@
 use super::agent::{Agent, Reaction, Role};
 use super::diagnostic::Diagnostic;
 use super::methods::Method;
-use super::sections::{Provider, Tool, WebSearch, Workflow};
+use super::policy::Policy;
+use super::sections::{Provider, Workflow};
+use super::tools::{McpServer, Tool, WebSearch};
 use super::values::Id;
 use crate::failure::{Code, Failure};
 use crate::text::{excerpt, suggestion};
@@ -20,6 +22,10 @@ pub struct Lattice {
     pub workflows: IndexMap<Id, Arc<Workflow>>,
     pub tools: IndexMap<Id, Arc<Tool>>,
     pub web_search: Option<Arc<WebSearch>>,
+    pub mcp_servers: IndexMap<Id, Arc<McpServer>>,
+    pub policy: Policy,
+    /// The real paths of the methods and prompts that the files name.
+    pub sources: Vec<std::path::PathBuf>,
     pub(super) methods: HashMap<String, Arc<[Method]>>,
     pub(super) dependents: HashMap<Id, Vec<Id>>,
     /// The workflows that each agent is the entry point of.
@@ -53,7 +59,7 @@ impl Lattice {
         self.entered.get(&agent.id).into_iter().flatten().map(|workflow| &**workflow)
     }
 
-    /// The coordinator's own workers, or else the fired workflow's, or else those of its workflows.
+    /// A coordinator's or a delegating node's own workers, or else the fired workflow's, or else those of its workflows.
     pub(super) fn pool(&self, coordinator: &Agent, fired: &Workflow) -> Vec<&Arc<Agent>> {
         let workers = |ids: &mut dyn Iterator<Item = &Id>| {
             let agents =

@@ -5,9 +5,12 @@ use super::diagnostic::{Cursor, Diagnostic, Location};
 use super::file::Content;
 use super::lattice::Lattice;
 use super::methods::Method;
-use super::sections::{Provider, WEB_SEARCH, Workflow};
+use super::policy::Hook;
+use super::sections::{Provider, Workflow};
 use super::template::Scope;
+use super::tools::{Builtin, holder_of};
 use super::values::Id;
+use crate::digest::Digest;
 use crate::graph;
 use indexmap::IndexMap;
 use std::collections::{HashMap, HashSet};
@@ -21,7 +24,9 @@ pub(super) enum Section {
     Provider,
     Agent,
     Workflow,
+    /// MCP servers too, since a grant names either.
     Tool,
+    Hook,
 }
 
 pub(super) type Item = (Section, Id);
@@ -42,7 +47,13 @@ impl Content {
             Section::Provider => self.providers.iter().any(|(name, _)| name == id),
             Section::Agent => self.agents.iter().any(|agent| agent.id == *id),
             Section::Workflow => self.workflows.iter().any(|workflow| workflow.id == *id),
-            Section::Tool => self.tools.iter().any(|tool| tool.id == *id),
+            Section::Tool => self
+                .tools
+                .iter()
+                .map(|tool| &tool.id)
+                .chain(self.mcp_servers.iter().map(|server| &server.name))
+                .any(|own| own == id),
+            Section::Hook => self.hooks.iter().any(|hook| hook.id == *id),
         }
     }
 }
@@ -58,6 +69,7 @@ pub(super) fn link(files: &[&Content], left_out: &HashSet<Item>) -> (Lattice, Ve
     for workflow in lattice.workflows.values() {
         linker.workflow(workflow);
     }
+    lattice.policy.hooks.iter().for_each(|hook| linker.hook(hook));
     linker.cycles();
     let faults = linker.notes.faults;
     (lattice, faults)
@@ -92,6 +104,27 @@ impl<'a> Notes<'a> {
         }
     }
 
+    /// A section that the whole project has once.
+    fn only<T>(
+        &mut self,
+        name: &str,
+        files: &[&Content],
+        section: fn(&Content) -> &Vec<Arc<T>>,
+        at: fn(&T) -> Cursor,
+    ) -> Option<Arc<T>> {
+        let mut all = files
+            .iter()
+            .enumerate()
+            .flat_map(|(file, content)| section(content).iter().map(move |item| (file, item)));
+        let (first_file, first) = all.next()?;
+        for (file, again) in all {
+            let error =
+                at(again).error(format!("`{name}` is set twice")).also(at(first).location());
+            self.clash(error.help("keep one of the two"), file, first_file);
+        }
+        Some(first.clone())
+    }
+
     fn clash(&mut self, error: Diagnostic, file: usize, first_file: usize) {
         self.faults.push(Fault { error, files: vec![file, first_file], missing: None, item: None });
     }
@@ -99,7 +132,7 @@ impl<'a> Notes<'a> {
 
 fn gather<'a>(files: &[&'a Content], notes: &mut Notes<'a>) -> Lattice {
     let mut lattice = Lattice::default();
-    let mut search_file = 0;
+    let mut hooks = IndexMap::new();
     for (file, content) in files.iter().enumerate() {
         for (name, provider) in &content.providers {
             notes.declare(
@@ -138,20 +171,33 @@ fn gather<'a>(files: &[&'a Content], notes: &mut Notes<'a>) -> Lattice {
                 tool.place.at().key("id"),
             );
         }
-        for search in &content.web_search {
-            if let Some(first) = &lattice.web_search {
-                let error = search
-                    .place
-                    .at()
-                    .error("`web_search` is set twice")
-                    .also(first.place.at().location());
-                notes.clash(error.help("keep one of the two"), file, search_file);
-            } else {
-                (lattice.web_search, search_file) = (Some(search.clone()), file);
-            }
+        for server in &content.mcp_servers {
+            notes.declare(
+                &mut lattice.mcp_servers,
+                (Section::Tool, server.name.clone()),
+                server,
+                file,
+                server.place.at().key("name"),
+            );
+        }
+        for hook in &content.hooks {
+            notes.declare(
+                &mut hooks,
+                (Section::Hook, hook.id.clone()),
+                hook,
+                file,
+                hook.place.at().key("id"),
+            );
         }
         lattice.methods.extend(content.methods.clone());
     }
+    lattice.web_search =
+        notes.only("web_search", files, |content| &content.web_search, |search| search.place.at());
+    lattice.policy.egress = notes
+        .only("egress", files, |content| &content.egress, |egress| egress.place.at())
+        .unwrap_or_default();
+    lattice.policy.hooks = hooks.into_values().collect();
+    lattice.policy.digest = Digest::of([crate::text::json(&lattice.policy.hooks)]);
     for name in Provider::BUILT_IN.map(Id::known) {
         if !notes.left_out.contains(&(Section::Provider, name.clone())) {
             let usual = Provider::built_in(&name).unwrap_or_default();
@@ -247,10 +293,91 @@ impl<'l> Linker<'_, 'l> {
     }
 
     fn expect_tools(&mut self, item: &Item, ids: &[Id], at: Cursor) {
-        let tools = &self.lattice.tools;
-        for id in ids.iter().filter(|id| ***id != *WEB_SEARCH && !tools.contains_key(*id)) {
-            let known = tools.keys().map(|id| &**id).chain([WEB_SEARCH]);
-            self.unknown(item, "tool", (Section::Tool, id.clone()), at.item(id).location(), known);
+        let Lattice { tools, mcp_servers, .. } = self.lattice;
+        for id in ids.iter().filter(|id| {
+            Builtin::named(id).is_none()
+                && !tools.contains_key(*id)
+                && !mcp_servers.contains_key(holder_of(id))
+        }) {
+            let known = tools
+                .keys()
+                .chain(mcp_servers.keys())
+                .map(|id| &**id)
+                .chain(Builtin::ALL.map(|(name, _)| name));
+            let missing = if tools.contains_key(holder_of(id)) {
+                id.clone()
+            } else {
+                Id::known(holder_of(id))
+            };
+            self.unknown(item, "tool", (Section::Tool, missing), at.item(id).location(), known);
+        }
+    }
+
+    fn expect_provider(&mut self, item: &Item, name: &Id, at: Cursor) {
+        let providers = &self.lattice.providers;
+        if !providers.contains_key(name) {
+            self.unknown(
+                item,
+                "provider",
+                (Section::Provider, name.clone()),
+                at.key("provider").location(),
+                providers.keys().map(|id| &**id),
+            );
+        }
+    }
+
+    /// A misspelled name would make the hook guard nothing.
+    fn hook(&mut self, hook: &Hook) {
+        let (item, at) = ((Section::Hook, hook.id.clone()), hook.place.at());
+        self.expect_tools(&item, &hook.tools, at.key("tools"));
+        for id in &hook.agents {
+            if self
+                .find_agent(&item, "agent", id, at.key("agents"))
+                .is_some_and(|agent| agent.command.is_some())
+            {
+                let error = at
+                    .key("agents")
+                    .item(id)
+                    .error(format!("`{id}` is a command agent, which calls no model and no tool"));
+                self.fault(&item, error.help("name an agent that has a model"), [id]);
+            }
+        }
+    }
+
+    /// A cost budget could not count a model that has no price.
+    fn expect_prices(&mut self, item: &Item, workflow: &Workflow, nodes: &[&Arc<Agent>]) {
+        let lattice = self.lattice;
+        let mut unpriced = indexmap::IndexSet::new();
+        for node in nodes {
+            let pool = if node.has_team() { lattice.pool(node, workflow) } else { Vec::new() };
+            for agent in pool
+                .into_iter()
+                .chain([*node])
+                .filter_map(|agent| super::definition::with_model(agent, node).ok())
+            {
+                let lacks = |(provider, model): &(&Id, &super::secrets::Setting)| {
+                    lattice
+                        .providers
+                        .get(*provider)
+                        .is_some_and(|provider| !provider.prices.contains_key(model.as_written()))
+                };
+                unpriced.extend(agent.models().filter(lacks).map(|(provider, model)| {
+                    (provider.clone(), model.as_written().to_owned(), agent.id.clone())
+                }));
+            }
+        }
+        for (provider, model, agent) in unpriced {
+            let error = workflow
+                .place
+                .at()
+                .key("budget")
+                .key("cost")
+                .error(format!("the model `{model}` has no price"));
+            let help = format!(
+                "give the provider `{provider}` `prices: {{{model}: {{input: N, output: N}}}}`, for a million tokens"
+            );
+            let home = self.notes.homes.get(&(Section::Provider, provider)).map(|home| home.0);
+            self.fault(item, error.help(help), [&agent]).files.extend(home);
         }
     }
 
@@ -263,17 +390,26 @@ impl<'l> Linker<'_, 'l> {
         for id in &agent.workers {
             self.expect_worker(&item, id, at.key("workers"));
         }
-        if let Some(name) =
-            agent.provider.as_ref().filter(|name| !lattice.providers.contains_key(*name))
-        {
-            let known = lattice.providers.keys().map(|id| &**id);
-            self.unknown(
-                &item,
-                "provider",
-                (Section::Provider, name.clone()),
-                at.key("provider").location(),
-                known,
-            );
+        agent.provider.iter().for_each(|name| self.expect_provider(&item, name, at));
+        for (other, at) in agent.fallback.iter().zip(at.key("fallback").items()) {
+            self.expect_provider(&item, &other.provider, at);
+        }
+        if let Some(embedder) = agent.memory().and_then(|memory| memory.embedder.as_ref()) {
+            let at = at.key("memory").key("embedder");
+            self.expect_provider(&item, &embedder.provider, at);
+            if lattice
+                .providers
+                .get(&embedder.provider)
+                .is_some_and(|provider| provider.kind == Some(super::Protocol::Anthropic))
+            {
+                self.fault(
+                    &item,
+                    at.key("provider")
+                        .error("Anthropic's protocol has no embeddings")
+                        .help("name another provider"),
+                    [],
+                );
+            }
         }
         self.expect_tools(&item, &agent.tools, at.key("tools"));
         self.expect_tools(&item, &agent.disallowed_tools, at.key("disallowed_tools"));
@@ -328,7 +464,11 @@ impl<'l> Linker<'_, 'l> {
             .filter_map(|id| self.find_agent(&item, "agent", id, at.key("agents")))
             .collect();
         self.methods(&item, &workflow.htn_methods_file);
-        if self.notes.faults.len() > before {
+        let asks_more = !listed.is_empty()
+            || workflow.htn_methods_file.is_some()
+            || workflow.output.is_some()
+            || workflow.budget.cost.is_some();
+        if self.notes.faults.len() > before || !asks_more {
             return;
         }
         let nodes = lattice.nodes_of(workflow);
@@ -362,7 +502,12 @@ impl<'l> Linker<'_, 'l> {
         }
         let for_a_team = [
             ("htn_methods_file", workflow.htn_methods_file.is_some(), "methods"),
-            ("agents", listed.iter().any(|agent| agent.role == Role::Worker), "workers"),
+            (
+                "agents",
+                listed.iter().any(|agent| agent.role == Role::Worker)
+                    && !nodes.iter().any(|node| node.delegates()),
+                "workers",
+            ),
         ];
         let coordinated = nodes.iter().any(|node| node.role == Role::Coordinator);
         for (key, _, what) in for_a_team.into_iter().filter(|(_, given, _)| *given && !coordinated)
@@ -375,6 +520,9 @@ impl<'l> Linker<'_, 'l> {
                 error.help("give its entry point `role: coordinator`"),
                 &workflow.entry_point,
             );
+        }
+        if workflow.budget.cost.is_some() {
+            self.expect_prices(&item, workflow, &nodes);
         }
         let mut errors = Vec::new();
         let scope = Scope { names: &["goal", "input", "deps"], deps: Some(&ids) };

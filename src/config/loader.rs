@@ -6,7 +6,7 @@ use super::lattice::Lattice;
 use super::link::{Fault, Item, Section, link};
 use super::scan::Scan;
 use super::secrets::Secrets;
-use super::sections::{Provider, WEB_SEARCH};
+use super::sections::Provider;
 use super::values::Id;
 use crate::digest::Digest;
 use crate::text;
@@ -148,6 +148,10 @@ fn assemble(files: &[File], fallback: Option<&mut Fallback>, secrets: &Secrets) 
         })
     };
     errors.extend(faults.iter().filter(|fault| !follows(fault)).map(|fault| fault.error.clone()));
+    // Commands inherit the usual variables, whether or not an agent uses their provider.
+    for (name, setting) in lattice.providers.values().flat_map(|provider| provider.settings()) {
+        let _ = secrets.reveal(name, setting);
+    }
     let mut warnings = warnings(&contents, &lattice, secrets);
     if let Some(fallback) = fallback {
         let chosen = choose(files, fallback, secrets);
@@ -172,7 +176,8 @@ fn assemble(files: &[File], fallback: Option<&mut Fallback>, secrets: &Secrets) 
     }
     errors.sort();
     errors.dedup();
-    Lattice { errors, warnings, ..lattice }
+    let sources = files.iter().flat_map(|file| file.compiled.named.clone()).collect();
+    Lattice { errors, warnings, sources, ..lattice }
 }
 
 /// Each file as it is now, unless that is broken or breaks another: then its last good version.
@@ -255,7 +260,21 @@ fn link_what_holds(files: &[File], chosen: &[Option<Version>]) -> Lattice {
     loop {
         let (lattice, faults) = link(&contents, &left_out);
         let before = left_out.len();
-        left_out.extend(faults.into_iter().filter_map(|fault| fault.item));
+        // A hook stays whatever it names, since leaving it out would let calls through.
+        let mut lost: Vec<_> = faults
+            .into_iter()
+            .filter_map(|fault| fault.item)
+            .filter(|(section, _)| *section != Section::Hook)
+            .collect();
+        // All that is downstream goes at once, or a long chain would be linked again for each node.
+        while let Some(item) = lost.pop() {
+            let dependents = lattice.dependents.get(&item.1).filter(|_| item.0 == Section::Agent);
+            if left_out.insert(item) {
+                lost.extend(
+                    dependents.into_iter().flatten().map(|id| (Section::Agent, id.clone())),
+                );
+            }
+        }
         if left_out.len() == before {
             return Lattice { held_by: policy.map(|file| file.source.name.clone()), ..lattice };
         }
@@ -269,21 +288,21 @@ fn warnings(contents: &[&Content], lattice: &Lattice, secrets: &Secrets) -> Vec<
         contents.iter().flat_map(|content| &content.providers).map(|(name, _)| name).collect();
     for agent in lattice.agents.values() {
         let at = agent.place.at();
-        let built_in = agent
-            .provider
-            .as_ref()
+        let others =
+            agent.fallback.iter().chain(agent.memory().and_then(|memory| memory.embedder.as_ref()));
+        let used = agent.provider.iter().chain(others.map(|other| &other.provider));
+        let built_in = used
             .filter(|name| providers_seen.insert(name))
-            .and_then(|name| lattice.providers.get(name));
+            .filter_map(|name| lattice.providers.get(name));
         settings.extend(
             built_in
-                .into_iter()
                 .flat_map(|provider| provider.settings())
                 .map(|(name, setting)| (name, setting, at.key("provider"))),
         );
-        if lattice.web_search.is_none() && agent.granted_tools().any(|tool| **tool == *WEB_SEARCH) {
+        if lattice.web_search.is_none() && agent.holds("web_search") {
             let warning = at
                 .key("tools")
-                .item(WEB_SEARCH)
+                .item("web_search")
                 .error("`web_search` is not configured, so each call to it returns an error");
             warnings
                 .push(warning.help(
@@ -302,9 +321,12 @@ fn warnings(contents: &[&Content], lattice: &Lattice, secrets: &Secrets) -> Vec<
     warnings.into_iter().map(Diagnostic::into_warning).collect()
 }
 
-/// The definition of `target` in a project of the given files.
+/// The definition of `target` in a project of the given files, and the project's policy.
 #[cfg(test)]
-pub fn compile_for_test(files: &[(&str, &str)], target: &str) -> Arc<super::Definition> {
+pub fn compile_for_test(
+    files: &[(&str, &str)],
+    target: &str,
+) -> (Arc<super::Definition>, Arc<super::Policy>) {
     let project = tempfile::tempdir().unwrap();
     std::fs::create_dir(project.path().join("workflows")).unwrap();
     for (name, text) in files {
@@ -313,5 +335,8 @@ pub fn compile_for_test(files: &[(&str, &str)], target: &str) -> Arc<super::Defi
     let secrets = Arc::new(Secrets::default());
     let lattice = Loader::new(project.path(), secrets.clone(), None).load().unwrap();
     assert_eq!(lattice.refusal().map(|failure| failure.message), None);
-    Arc::new(lattice.define(target, false, project.path(), &secrets).unwrap())
+    (
+        Arc::new(lattice.define(target, false, project.path(), &secrets).unwrap()),
+        Arc::new(lattice.policy),
+    )
 }

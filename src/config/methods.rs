@@ -45,6 +45,7 @@ pub struct Subtask {
     #[serde(rename = "do")]
     pub instruction: Option<Template>,
     pub assignee: Option<Id>,
+    #[serde(deserialize_with = "super::tools::tool_names")]
     pub tools: Vec<Id>,
     pub requires: Requires,
 

@@ -3,6 +3,7 @@
 //! serde stops at the first error, so [`read`] takes the offending value out and tries again.
 
 use super::diagnostic::{Diagnostic, Source, Span};
+use super::values::truth;
 use super::yaml::{Kind, Yaml};
 use crate::text::{excerpt, suggestion};
 use serde::de::{self, DeserializeOwned, DeserializeSeed, IntoDeserializer, Visitor};
@@ -175,11 +176,9 @@ impl<'a> Deserializer<'a> for Reader<'a> {
     }
 
     fn deserialize_bool<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Error> {
-        match self.0.text().unwrap_or_default().to_ascii_lowercase().as_str() {
-            "true" | "yes" | "on" => visitor.visit_bool(true),
-            "false" | "no" | "off" => visitor.visit_bool(false),
-            _ => Err(self.mismatch("`true` or `false`")),
-        }
+        visitor.visit_bool(
+            self.0.text().and_then(truth).ok_or_else(|| self.mismatch("`true` or `false`"))?,
+        )
     }
 
     fn deserialize_u32<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Error> {

@@ -39,17 +39,51 @@ pub(super) fn digest(path: &Path) -> Digest {
     Digest::of(std::fs::read(path))
 }
 
-/// Points arguments at scripts that lie beside the file in `folder`, since commands run in `project`.
-pub(super) fn look_beside(command: &mut Command, folder: &Path, project: &Path) {
-    let Command::Arguments(arguments) = command else { return };
-    for argument in arguments {
-        let path = folder.join(argument.source().trim_start_matches("./"));
-        // A bare name is a program on the PATH.
-        if argument.source().contains(['/', '.'])
-            && is_script(&project.join(&path))
-            && let Ok(found) = Template::try_from(path.to_string_lossy().into_owned())
-        {
-            *argument = found;
+/// Programs whose arguments are scripts. To any other, `notes.sh` may be mere text.
+const INTERPRETERS: [&str; 16] = [
+    "sh", "bash", "zsh", "python", "node", "deno", "bun", "uv", "ruby", "perl", "php", "lua",
+    "awk", "jq", "sed", "Rscript",
+];
+
+/// The path of the script that `word` names to `program`, if that lies beside `file`. Commands run in `project`.
+pub(super) fn beside(word: &str, program: &str, file: &Path, project: &Path) -> Option<String> {
+    let name =
+        program.rsplit('/').next()?.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+    // A bare name is a program on the PATH.
+    let is_path = if word == program {
+        word.contains(['/', '.'])
+    } else {
+        word.starts_with("./") || INTERPRETERS.contains(&name)
+    };
+    let path = file.parent()?.join(word.trim_start_matches("./"));
+    (is_path && is_script(&project.join(&path))).then(|| path.to_string_lossy().into_owned())
+}
+
+pub(super) fn look_beside(command: &mut Command, file: &Path, project: &Path) {
+    match command {
+        Command::Arguments(arguments) => {
+            let program = arguments[0].source().to_owned();
+            for argument in arguments {
+                if let Some(Ok(found)) =
+                    beside(argument.source(), &program, file, project).map(Template::try_from)
+                {
+                    *argument = found;
+                }
+            }
+        }
+        // Only the program and its first argument: the rest of a line is the shell's business.
+        Command::Shell(line) => {
+            let program = line.split_whitespace().next().unwrap_or_default();
+            let words = line.trim_start().split_inclusive(char::is_whitespace).enumerate().map(
+                |(at, piece)| {
+                    let (word, space) = piece.split_at(piece.trim_end().len());
+                    let found = (at < 2).then(|| beside(word, program, file, project)).flatten();
+                    found.map_or(piece.to_owned(), |path| {
+                        format!("'{}'{space}", path.replace('\'', r"'\''"))
+                    })
+                },
+            );
+            *line = words.collect();
         }
     }
 }

@@ -13,7 +13,8 @@ use std::sync::{LazyLock, RwLock};
 
 static VARIABLE: LazyLock<Regex> =
     LazyLock::new(|| regex(r"\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}"));
-const SECRET_NAME: &str = "(?i-u:key|token|secret|password|passwd|credentials|authorization)";
+const SECRET_NAME: &str =
+    "(?i-u:key|token|secret|password|passwd|credentials|authorization|cookie|_pass|_pat)";
 static ENDS_AS_SECRET: LazyLock<Regex> = LazyLock::new(|| regex(&format!("{SECRET_NAME}$")));
 const SEALED: &str = "sealed:";
 /// A shorter value is a placeholder such as `none`, and scrubbing it would damage ordinary text.
@@ -57,7 +58,22 @@ fn is_bare_variable(text: &str) -> bool {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Setting(String);
 
+/// Variables, or headers.
 pub type Env = BTreeMap<String, Setting>;
+
+pub(super) fn named(env: &Env) -> impl Iterator<Item = (&str, &Setting)> {
+    env.iter().map(|(name, setting)| (name.as_str(), setting))
+}
+
+/// What a run began with, but with the credentials that the files have `today`.
+pub fn with_credentials(own: &Env, today: Option<&Env>) -> Env {
+    let current = |name: &String, setting: &Setting| {
+        today?.get(name).filter(|_| setting.is_secret(name)).cloned()
+    };
+    own.iter()
+        .map(|(name, setting)| (name.clone(), current(name, setting).unwrap_or(setting.clone())))
+        .collect()
+}
 
 impl From<&str> for Setting {
     fn from(text: &str) -> Setting {
@@ -95,12 +111,20 @@ impl Setting {
         Ok(VARIABLE.replace_all(&self.0, |found: &Captures| variable(found).unwrap_or_default()))
     }
 
+    /// Whether all of it is secret. A `SORT_KEY` is not.
+    fn is_credential(&self, name: &str) -> bool {
+        static OTHER_KEY: LazyLock<Regex> = LazyLock::new(|| {
+            regex(
+                "(?i-u)^(?:(?:sort|order|group|primary|foreign|partition|cache|object|row|lookup|routing|config|message|project|s3)[-_]?)+key$",
+            )
+        });
+        let is_named_so = |name: &str| ENDS_AS_SECRET.is_match(name) && !OTHER_KEY.is_match(name);
+        is_named_so(name) || VARIABLE.captures_iter(&self.0).any(|found| is_named_so(&found[1]))
+    }
+
     /// Whether this is a credential, judging by the `name` that it stands under and by its text.
     pub fn is_secret(&self, name: &str) -> bool {
-        self.0.starts_with(SEALED)
-            || ENDS_AS_SECRET.is_match(name)
-            || VARIABLE.captures_iter(&self.0).any(|found| ENDS_AS_SECRET.is_match(&found[1]))
-            || url_secret(&self.0).is_some()
+        self.0.starts_with(SEALED) || self.is_credential(name) || url_secret(&self.0).is_some()
     }
 }
 
@@ -196,12 +220,36 @@ impl Secrets {
             ))
         })?;
         let value = typed.expand()?.into_owned();
-        if setting.is_secret(name) || url_secret(&value).is_some() {
-            self.protect(
-                url_secret(&value).or(value.strip_prefix("Bearer ")).unwrap_or(&value).trim(),
-            );
+        match url_secret(&value) {
+            // A password such as `postgres` in `postgres://postgres:postgres@…` is an everyday word too.
+            Some(secret) if value.matches(secret).count() > 1 => {
+                self.protect(&format!(":{secret}@"))
+            }
+            Some(secret) => self.protect(secret),
+            None if setting.is_secret(name) => self.protect(
+                value
+                    .split_once(' ')
+                    .filter(|(scheme, _)| ["Bearer", "Basic", "Token"].contains(scheme))
+                    .map_or(&*value, |(_, rest)| rest)
+                    .trim(),
+            ),
+            None => {}
         }
         Ok(value)
+    }
+
+    /// Changes when the setting does, or a variable in it, but not when only a credential does.
+    pub(super) fn print(&self, name: &str, setting: &Setting) -> Result<Digest> {
+        let value = self.reveal(name, setting)?;
+        Ok(match url_secret(&value).filter(|secret| !secret.is_empty()) {
+            Some(secret) => Digest::of([value.replacen(&format!(":{secret}@"), ":@", 1).replacen(
+                &format!("={secret}"),
+                "=",
+                1,
+            )]),
+            None if setting.is_secret(name) => Digest::default(),
+            None => Digest::of([value]),
+        })
     }
 
     /// Scrubs streamed text, and takes out all of it but an ending that may be a secret's beginning.

@@ -1,11 +1,12 @@
-//! The entries of `workflows:`, `providers:`, `tools:` and `web_search:`.
+//! The entries of `workflows:` and `providers:`.
 
 use super::agent::Reaction;
 use super::diagnostic::Place;
-use super::secrets::{Env, Setting};
+use super::secrets::Setting;
 use super::template::Template;
-use super::values::{Command, Duration, EventName, Id, Schema};
+use super::values::{Duration, EventName, Id};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -60,11 +61,13 @@ pub struct Budget {
     /// The default only stops a runaway.
     pub tokens: u64,
     pub model_calls: Option<u64>,
+    /// In the currency of the providers' `prices`.
+    pub cost: Option<f64>,
 }
 
 impl Default for Budget {
     fn default() -> Budget {
-        Budget { tokens: 5_000_000, model_calls: None }
+        Budget { tokens: 5_000_000, model_calls: None, cost: None }
     }
 }
 
@@ -78,6 +81,8 @@ pub struct Provider {
     pub base_url: Setting,
     pub api_key: Option<Setting>,
     pub max_concurrency: Option<NonZeroU32>,
+    /// By model.
+    pub prices: BTreeMap<String, Price>,
     #[serde(skip)]
     pub(super) place: Place,
 }
@@ -87,10 +92,26 @@ pub struct Provider {
 pub enum Protocol {
     Ollama,
     Openai,
+    Anthropic,
+    Gemini,
+}
+
+/// For a million tokens.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Price {
+    pub input: f64,
+    pub output: f64,
+}
+
+impl Price {
+    pub fn of(self, input_tokens: u64, output_tokens: u64) -> f64 {
+        (input_tokens as f64 * self.input + output_tokens as f64 * self.output) / 1e6
+    }
 }
 
 impl Provider {
-    pub(super) const BUILT_IN: [&str; 2] = ["ollama", "openai"];
+    pub(super) const BUILT_IN: [&str; 6] =
+        ["ollama", "openai", "anthropic", "gemini", "mistral", "openrouter"];
 
     pub(super) fn built_in(name: &str) -> Option<Provider> {
         let (kind, base_url, api_key) = match name {
@@ -100,6 +121,22 @@ impl Provider {
                 "${OPENAI_BASE_URL:-https://api.openai.com/v1}",
                 Some("${OPENAI_API_KEY}"),
             ),
+            "anthropic" => (
+                Protocol::Anthropic,
+                "${ANTHROPIC_BASE_URL:-https://api.anthropic.com}",
+                Some("${ANTHROPIC_API_KEY}"),
+            ),
+            "gemini" => (
+                Protocol::Gemini,
+                "https://generativelanguage.googleapis.com",
+                Some("${GEMINI_API_KEY}"),
+            ),
+            "mistral" => {
+                (Protocol::Openai, "https://api.mistral.ai/v1", Some("${MISTRAL_API_KEY}"))
+            }
+            "openrouter" => {
+                (Protocol::Openai, "https://openrouter.ai/api/v1", Some("${OPENROUTER_API_KEY}"))
+            }
             _ => return None,
         };
         let (base_url, api_key) = (base_url.into(), api_key.map(Setting::from));
@@ -116,50 +153,6 @@ impl Provider {
             .into_iter()
             .chain(self.api_key.iter().map(|key| ("api_key", key)))
     }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Tool {
-    pub id: Id,
-    pub name: Option<String>,
-    pub description: Option<String>,
-    pub parameters: Option<Schema>,
-    pub command: Command,
-    #[serde(default)]
-    pub env: Env,
-    #[serde(default)]
-    pub idempotent: bool,
-    #[serde(skip)]
-    pub(super) place: Place,
-}
-
-/// The id of the built-in tool that [`WebSearch`] configures.
-pub const WEB_SEARCH: &str = "web_search";
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct WebSearch {
-    pub name: Option<String>,
-    pub description: Option<String>,
-    pub provider: SearchProvider,
-    pub base_url: Option<Setting>,
-    pub api_key: Option<Setting>,
-    #[serde(skip)]
-    pub(super) place: Place,
-}
-
-impl WebSearch {
-    pub(super) fn settings(&self) -> impl Iterator<Item = (&str, &Setting)> {
-        let settings = [("base_url", &self.base_url), ("api_key", &self.api_key)];
-        settings.into_iter().filter_map(|(name, setting)| Some((name, setting.as_ref()?)))
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum SearchProvider {
-    Searxng,
-    Tavily,
-    Brave,
 }
 
 /// What a task needs of its worker, besides `tools`.

@@ -5,8 +5,8 @@ use super::values::Id;
 use crate::failure::{Code, Result};
 use crate::text::{excerpt, suggestion};
 use minijinja::syntax::SyntaxConfig;
-use minijinja::value::Serde;
-use minijinja::{AutoEscape, Environment, UndefinedBehavior, Value};
+use minijinja::value::{Serde, ValueKind};
+use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior, Value};
 use serde::{Deserialize, Serialize};
 use std::sync::LazyLock;
 
@@ -15,6 +15,20 @@ fn environment(undefined: UndefinedBehavior) -> Environment<'static> {
     environment.set_undefined_behavior(undefined);
     environment.set_auto_escape_callback(|_| AutoEscape::None);
     environment.set_debug(true);
+    // As JSON, which the next program can read, rather than in Python's notation.
+    environment.set_formatter(|out, state, value| match value.kind() {
+        ValueKind::Bool
+        | ValueKind::None
+        | ValueKind::Seq
+        | ValueKind::Map
+        | ValueKind::Iterable => {
+            let json = serde_json::to_string(value).map_err(|error| {
+                minijinja::Error::new(ErrorKind::BadSerialization, error.to_string())
+            })?;
+            Ok(out.write_str(&json)?)
+        }
+        _ => minijinja::escape_formatter(out, state, value),
+    });
     let syntax = SyntaxConfig::builder().keep_trailing_newline(true).build();
     environment.set_syntax(syntax.expect("the default delimiters"));
     environment.set_fuel(Some(5_000_000));
@@ -98,13 +112,36 @@ impl Template {
         Code::TemplateError.because(format!("{what}, in the template `{source}`"))
     }
 
+    /// minijinja finds these only when it renders them.
+    fn unknown_filters(&self) -> impl Iterator<Item = &str> {
+        self.0.match_indices('|').take(200).filter_map(|(at, _)| {
+            let name = self.0[at + 1..]
+                .trim_start()
+                .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+                .next()?;
+            let is_unknown = STRICT
+                .render_str(&format!("{{{{ none | {name} }}}}"), ())
+                .is_err_and(|error| error.kind() == ErrorKind::UnknownFilter);
+            // In plain text or in a string, a second bar would do no harm.
+            (is_unknown
+                && STRICT
+                    .template_from_str(&format!("{}|{}", &self.0[..at], &self.0[at..]))
+                    .is_err())
+            .then_some(name)
+        })
+    }
+
     /// Reports the names that are sure to be undefined when the template is rendered.
     pub(super) fn check(&self, scope: &Scope, at: Cursor, errors: &mut Vec<Diagnostic>) {
         if self.is_plain() {
             return;
         }
         let Ok(template) = STRICT.template_from_str(&self.0) else { return };
-        let mut faults = Vec::new();
+        let unknown = self.unknown_filters().map(|name| {
+            at.error(format!("unknown filter `{name}`"))
+                .help("use one of minijinja's built-in filters")
+        });
+        let mut faults: Vec<_> = unknown.collect();
         for path in template.undeclared_variables(true) {
             let mut parts = path.split('.');
             let (name, field) = (parts.next().unwrap_or_default(), parts.next());

@@ -3,7 +3,7 @@
 use super::template::Template;
 use crate::limits;
 use crate::text::excerpt;
-use serde::de::value::SeqAccessDeserializer;
+use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{self, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
@@ -29,6 +29,14 @@ impl Id {
     pub fn known(name: &str) -> Id {
         debug_assert!(is_id(name));
         Id(name.into())
+    }
+
+    /// An id, perhaps followed by a dot and the name of one of an MCP server's tools.
+    pub fn of_tool(name: &str) -> Option<Id> {
+        let (holder, tool) = name.split_once('.').unwrap_or((name, "_"));
+        let is_name = (1..=limits::NAME_BYTES).contains(&tool.len())
+            && !tool.contains(|c: char| c.is_whitespace() || c.is_control());
+        (is_id(holder) && is_name).then(|| Id(name.into()))
     }
 }
 
@@ -278,5 +286,67 @@ impl<'de> Deserialize<'de> for Command {
         }
 
         deserializer.deserialize_any(Either)
+    }
+}
+
+/// On, off, or on with these settings.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Switch<T>(pub Option<T>);
+
+impl<T: Serialize> Serialize for Switch<T> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match &self.0 {
+            Some(settings) => settings.serialize(serializer),
+            None => serializer.serialize_bool(false),
+        }
+    }
+}
+
+/// The words for `true` and `false` that YAML 1.1 had, and that people still write.
+pub(super) fn truth(word: &str) -> Option<bool> {
+    match word.to_ascii_lowercase().as_str() {
+        "true" | "yes" | "on" => Some(true),
+        "false" | "no" | "off" => Some(false),
+        _ => None,
+    }
+}
+
+pub trait Switched: Default {
+    /// Another word for `true`.
+    const ON: Option<&str> = None;
+}
+
+impl<'de, T: Switched + Deserialize<'de>> Deserialize<'de> for Switch<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Switch<T>, D::Error> {
+        struct Either<T>(std::marker::PhantomData<T>);
+
+        impl<'de, T: Switched + Deserialize<'de>> Visitor<'de> for Either<T> {
+            type Value = Switch<T>;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                write!(
+                    f,
+                    "a switch\nwrite `{}`, `off`, or settings as keys with values",
+                    T::ON.unwrap_or("on")
+                )
+            }
+
+            fn visit_bool<E: de::Error>(self, on: bool) -> Result<Switch<T>, E> {
+                Ok(Switch(on.then(T::default)))
+            }
+
+            fn visit_str<E: de::Error>(self, word: &str) -> Result<Switch<T>, E> {
+                match truth(word).or((Some(word) == T::ON).then_some(true)) {
+                    Some(on) => self.visit_bool(on),
+                    None => Err(E::invalid_type(de::Unexpected::Str(&excerpt(word, 40)), &self)),
+                }
+            }
+
+            fn visit_map<A: de::MapAccess<'de>>(self, entries: A) -> Result<Switch<T>, A::Error> {
+                T::deserialize(MapAccessDeserializer::new(entries)).map(Some).map(Switch)
+            }
+        }
+
+        deserializer.deserialize_any(Either(std::marker::PhantomData))
     }
 }

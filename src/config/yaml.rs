@@ -91,6 +91,17 @@ impl Yaml {
         }
     }
 
+    fn keep_written_null(&mut self, source: &Source) {
+        if self.is_null()
+            && matches!(
+                source.text.get(self.span.start..self.span.end),
+                Some("~" | "null" | "Null" | "NULL")
+            )
+        {
+            self.kind = Kind::Typed(Value::Null, String::new());
+        }
+    }
+
     /// Restores the spelling of typed scalars, and reports and drops repeated keys.
     fn settle(&mut self, source: &Source, errors: &mut Vec<Diagnostic>) {
         let written = |span: Span| source.text.get(span.start..span.end).unwrap_or_default();
@@ -99,11 +110,7 @@ impl Yaml {
             Kind::List(items) => {
                 for item in items {
                     // In `[ls, ~]` it is an argument, which must not vanish.
-                    if item.is_null()
-                        && matches!(written(item.span), "~" | "null" | "Null" | "NULL")
-                    {
-                        item.kind = Kind::Typed(Value::Null, String::new());
-                    }
+                    item.keep_written_null(source);
                     item.settle(source, errors);
                 }
             }
@@ -117,6 +124,10 @@ impl Yaml {
                 let mut seen = HashMap::new();
                 entries.retain_mut(|(key, value)| {
                     key.settle(source, errors);
+                    // `cwd: null` lifts the confinement, which a key with no value must not.
+                    if key.text() == Some("cwd") {
+                        value.keep_written_null(source);
+                    }
                     value.settle(source, errors);
                     let name = key.text().unwrap_or_default();
                     let Some(first) = seen.insert(name.to_owned(), key.span) else { return true };

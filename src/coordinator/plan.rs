@@ -212,7 +212,7 @@ fn task(
     }
     let allowed = roster.plannable_tools();
     let unknown: Vec<_> =
-        task.requires.tools.iter().filter(|tool| !allowed.contains(tool.as_str())).collect();
+        task.requires.tools.iter().filter(|tool| !roster.may_plan(tool)).collect();
     if unknown.is_empty() {
         faults.extend(roster.fault(&task));
     } else {

@@ -19,9 +19,7 @@ pub(super) fn shortfall(worker: &Agent, task: &Task) -> Option<String> {
     if worker.command.is_none() && !worker.has_model() {
         return Some("a model".into());
     }
-    if let Some(tool) =
-        needs.tools.iter().find(|tool| worker.granted_tools().all(|held| **held != **tool))
-    {
+    if let Some(tool) = needs.tools.iter().find(|tool| !worker.holds(tool)) {
         return Some(format!("the tool `{tool}`"));
     }
     let holds =
@@ -56,6 +54,20 @@ impl<'a> Roster<'a> {
             .chain([self.coordinator])
             .flat_map(Agent::granted_tools);
         held.chain(&self.coordinator.coordinator.adhoc_tools).map(|tool| &**tool).collect()
+    }
+
+    pub(super) fn may_plan(&self, tool: &str) -> bool {
+        self.pool
+            .iter()
+            .map(|worker| &**worker)
+            .chain([self.coordinator])
+            .any(|agent| agent.holds(tool))
+            || self
+                .coordinator
+                .coordinator
+                .adhoc_tools
+                .iter()
+                .any(|grant| crate::config::covers(grant, tool))
     }
 
     /// An ad-hoc worker has the coordinator's model, the task's tools and no capabilities.

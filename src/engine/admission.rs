@@ -110,6 +110,11 @@ impl Engine {
 }
 
 impl Core {
+    /// Only a daemon has older versions to fall back on, and a broken file may hold a hook.
+    pub(super) fn check_files(&self) -> Result<()> {
+        if self.engine().is_daemon() { Ok(()) } else { self.lattice.refusal().map_or(Ok(()), Err) }
+    }
+
     /// `target` as the files define it now.
     pub(super) fn definition(&mut self, target: &str, as_agent: bool) -> Result<Arc<Definition>> {
         let (engine, name) = (self.engine(), (target.to_owned(), as_agent));
@@ -119,9 +124,7 @@ impl Core {
         {
             return Ok(known.clone());
         }
-        if let Some(refusal) = self.lattice.refusal().filter(|_| !engine.is_daemon()) {
-            return Err(refusal);
-        }
+        self.check_files()?;
         let definition =
             Arc::new(self.lattice.define(target, as_agent, project, engine.secrets())?);
         self.definitions.insert(name, definition.clone());
@@ -207,7 +210,7 @@ impl Core {
             return Ok(None);
         }
         let is_live = self.live.contains_key(&id);
-        self.peek(id, |_, run| {
+        let found = self.peek(id, |_, run| {
             let lapsed =
                 now().saturating_sub(run.state.active_at) > run.definition.workflow.resume_within.0;
             let under_way = is_live || matches!(run.state.status, Status::Queued | Status::Waiting);
@@ -218,7 +221,17 @@ impl Core {
                 None if lapsed && !under_way => Ok(None),
                 _ => Ok(Some((id, run.state.position, can_reopen(run)))),
             }
-        })?
+        })??;
+        // Left as it is, the next daemon would resume it, and the goal would be carried out twice.
+        if found.is_none() && self.journal.status(id)? == Some(Status::Running) {
+            self.drive(
+                id,
+                Input::Stop(Code::Interrupted.because(
+                    "the run was cut off, and its goal was fired again too late to resume it",
+                )),
+            )?;
+        }
+        Ok(found)
     }
 
     pub(super) fn check_queue(&self) -> Result<()> {
@@ -239,7 +252,7 @@ impl Core {
     ) -> Box<Live> {
         let (run, record) = Run::create(RunId(uuid::Uuid::now_v7()), request, definition, now());
         name.into_iter().for_each(|name| self.journal.name(name, run.id));
-        Live::new(run, Some(record))
+        Live::new(run, Some(record), self.policy.clone())
     }
 
     /// Begins a queued run if there is room, or else leaves it for when there is.

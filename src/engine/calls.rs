@@ -1,10 +1,13 @@
 //! Makes the calls whose intents are on disk, and feeds their results back.
 
 use super::{Core, Engine, Update};
-use crate::config::Lattice;
-use crate::run::{CallError, CallId, Effect, Input, Outcome, Owner, RunId};
-use crate::tool::command::Folders;
-use crate::{model, tool};
+use crate::config::{Lattice, Secrets};
+use crate::run::{
+    CallError, CallId, Caller, Effect, Input, Job, ModelCall, Outcome, Preparation, RunId, Trouble,
+};
+use crate::text::shortened;
+use crate::tool::{self, Site};
+use crate::{limits, model};
 use std::sync::Mutex;
 use tokio::task::AbortHandle;
 
@@ -28,11 +31,23 @@ impl Core {
         let (engine, today) = (self.engine(), self.lattice.clone());
         let Some(live) = self.live.get_mut(&id) else { return };
         let Some(effect) = live.run.effect(call) else { return };
+        // An edit of memory commits with its result, so it happens once whatever is resumed.
+        if let Effect::Job(_, job) = &effect
+            && let Job::Memory { tool, arguments, mind } = &**job
+            && tool.edits_memory()
+        {
+            let edited = mind.edit(*tool, arguments, &mut self.journal).map_err(CallError::from);
+            let outcome =
+                scrubbed(edited.map(|text| Outcome::Printed(text.into())), engine.secrets());
+            return self.drive_live(id, Input::Result(call, outcome));
+        }
         let task = Task::spawn(async move {
-            let outcome = engine.perform(effect, &today, id, call).await.unwrap_or_else(|error| {
-                let message = engine.secrets().scrub(&error.failure.message);
-                Outcome::Error(error.trouble.with(error.failure.code.because(message)))
-            });
+            let outcome = match effect {
+                Effect::Model(request) => engine.call_model(&request, &today, id, call).await,
+                // Boxed, so that the common call's future stays small.
+                Effect::Job(caller, job) => Box::pin(engine.work(*job, &caller, &today)).await,
+            };
+            let outcome = scrubbed(outcome, engine.secrets());
             let mut core = engine.lock();
             core.live.get_mut(&id).and_then(|live| live.calls.remove(&call.attempt));
             core.drive_live(id, Input::Result(call, outcome));
@@ -54,46 +69,98 @@ impl Core {
     }
 }
 
+/// Every result passes through here on its way to the journal.
+fn scrubbed(outcome: Result<Outcome, CallError>, secrets: &Secrets) -> Outcome {
+    const ERROR_BYTES: usize = 4_000;
+    let outcome = outcome.and_then(|outcome| {
+        let Outcome::Printed(text) = &outcome else { return Ok(outcome) };
+        let text = secrets.scrub(text);
+        limits::check_output(text.len()).map_err(|failure| Trouble::Stopped.with(failure))?;
+        Ok(Outcome::Printed(text.into()))
+    });
+    outcome.unwrap_or_else(|CallError { failure, trouble }| {
+        Outcome::Error(
+            trouble.with(
+                failure.code.because(shortened(&secrets.scrub(&failure.message), ERROR_BYTES)),
+            ),
+        )
+    })
+}
+
 impl Engine {
-    async fn perform(
+    async fn call_model(
         &self,
-        effect: Effect,
+        request: &ModelCall,
         today: &Lattice,
         id: RunId,
         call: CallId,
     ) -> Result<Outcome, CallError> {
-        let (options, secrets) = (&self.0.options, self.secrets());
-        match &effect {
-            Effect::Model(request) => {
-                let provider =
-                    today.providers.get(&request.provider_name).map(|provider| &**provider);
-                let held = Mutex::new(String::new());
-                let held = || held.lock().expect("no panic holds this lock");
-                let on_text = |text: &str| {
-                    held().push_str(text);
-                    self.lock().stream(id, call, &secrets.release(&mut held()));
+        let (provider, secrets) = (
+            today.providers.get(&request.provider_name).map(|provider| &**provider),
+            self.secrets(),
+        );
+        let held = Mutex::new(String::new());
+        let held = || held.lock().expect("no panic holds this lock");
+        let on_text = |text: &str| {
+            held().push_str(text);
+            self.lock().stream(id, call, &secrets.release(&mut held()));
+        };
+        let reply =
+            model::call(request, provider, &self.0.gates, secrets, &today.policy.egress, &on_text)
+                .await?;
+        self.lock().stream(id, call, &held());
+        Ok(Outcome::Reply(reply))
+    }
+
+    async fn work(
+        &self,
+        job: Job,
+        caller: &Caller,
+        lattice: &Lattice,
+    ) -> Result<Outcome, CallError> {
+        let options = &self.0.options;
+        let site = Site {
+            project: &options.project,
+            data: &options.data,
+            scratch: &options.scratch(),
+            lattice,
+            secrets: self.secrets(),
+            servers: &self.0.servers,
+        };
+        let text = match job {
+            Job::Command { agent, line, stdin, env } => {
+                site.run_agent(&agent, &line, &stdin, &env, caller).await
+            }
+            Job::Tool { tool, line, arguments } => {
+                site.call_declared(&tool, line.as_deref(), &arguments, caller).await
+            }
+            Job::Mcp { server, tool, arguments } => {
+                site.call_listed(&server, &tool, &arguments, caller).await
+            }
+            Job::Builtin { tool, arguments, agent, search } => {
+                site.call_builtin(tool, &arguments, &agent, search.as_deref(), caller).await
+            }
+            Job::Memory { tool, arguments, mind } => {
+                self.read_memory(tool, &arguments, &mind).await
+            }
+            Job::Screen(screening) => {
+                return Ok(Outcome::Verdict(tool::screen(&screening, caller, &site).await));
+            }
+            Job::Prepare { servers, mind, cue } => {
+                let mut preparation = match &mind {
+                    Some(mind) => self.look_up(mind, cue.as_deref()).await?,
+                    None => Preparation::default(),
                 };
-                let reply =
-                    model::call(request, provider, &self.0.gates, secrets, &on_text).await?;
-                self.lock().stream(id, call, &held());
-                Ok(Outcome::Reply(reply))
+                for server in &servers {
+                    preparation.tools.extend(
+                        site.list_tools(server)
+                            .await
+                            .map_err(|failure| Trouble::PASSING.with(failure))?,
+                    );
+                }
+                return Ok(Outcome::Prepared(preparation));
             }
-            // Boxed, so that the common call's future stays small.
-            Effect::Command(request) => {
-                let env = match &request.owner {
-                    Owner::Agent(id) => today.agents.get(id).map(|agent| &agent.env),
-                    Owner::Tool(id) => today.tools.get(id).map(|tool| &tool.env),
-                };
-                let folders = Folders { project: &options.project, scratch: &options.scratch() };
-                Box::pin(tool::command::call(request, env, folders, secrets))
-                    .await
-                    .map(Outcome::Printed)
-            }
-            Effect::Search(request) => {
-                Box::pin(tool::search::call(request, today.web_search.as_deref(), secrets))
-                    .await
-                    .map(Outcome::Printed)
-            }
-        }
+        };
+        text.map(|text| Outcome::Printed(text.into()))
     }
 }

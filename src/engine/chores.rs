@@ -61,6 +61,7 @@ impl Core {
                 report(match chore {
                     Chore::Run(id) => self.look_after(id, oldest_unsent),
                     Chore::Payload(id) => self.forget_payload(id),
+                    Chore::Consolidate(memory) => self.consolidate(memory),
                 });
             }
         }

@@ -50,7 +50,7 @@ impl Engine {
         )?;
         self.transact(|core| {
             core.check_queue()?;
-            core.lattice.refusal().filter(|_| !self.is_daemon()).map_or(Ok(()), Err)?;
+            core.check_files()?;
             core.publish(event.message(event.chain.root.to_string()));
             if self.has_nats() { Ok(Vec::new()) } else { core.route(&event) }
         })

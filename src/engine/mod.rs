@@ -9,8 +9,10 @@ mod calls;
 mod chores;
 mod commit;
 mod events;
+mod memory;
 mod outbox;
 mod queries;
+mod recall;
 mod reload;
 mod runs;
 #[cfg(test)]
@@ -18,14 +20,16 @@ mod tests;
 
 pub use admission::Fire;
 pub use events::Event;
+pub use memory::Selection;
 pub use queries::{Filter, Update};
 
 use crate::bus::Message;
-use crate::config::{Definition, Duration, Id, Lattice, Millis, Secrets};
+use crate::config::{Definition, Duration, Id, Lattice, Millis, Policy, Secrets};
 use crate::failure::{Code, Failure, Result};
 use crate::journal::Journal;
 use crate::model::Gates;
 use crate::run::RunId;
+use crate::tool::Servers;
 use std::collections::{HashMap, HashSet};
 use std::ops::{Deref, DerefMut};
 use std::path::PathBuf;
@@ -54,6 +58,8 @@ struct Shared {
     core: Mutex<Core>,
     secrets: Arc<Secrets>,
     gates: Gates,
+    servers: Servers,
+    indexes: recall::Indexes,
     reloader: reload::Handle,
     /// Every message once it is on disk, and `None` when the engine closes.
     subjects: broadcast::Sender<Option<Arc<Message>>>,
@@ -77,6 +83,7 @@ struct Core {
     journal: Journal,
     after_commit: Vec<Action>,
     lattice: Arc<Lattice>,
+    policy: Arc<Policy>,
     /// Today's, by target and whether it is an agent.
     definitions: HashMap<(String, bool), Arc<Definition>>,
     /// The running runs. A waiting or queued run lives in the store only.
@@ -169,6 +176,8 @@ impl Engine {
             core: Mutex::new(Core::new(engine.clone(), journal)),
             secrets,
             gates: Gates::default(),
+            servers: Servers::default(),
+            indexes: Default::default(),
             subjects: broadcast::channel(4096).0,
             has_work: Notify::new(),
             has_chore: Notify::new(),
@@ -253,6 +262,7 @@ impl Core {
             journal,
             after_commit: Vec::new(),
             lattice: Arc::default(),
+            policy: Arc::new(Policy { is_incomplete: true, ..Policy::default() }),
             definitions: HashMap::new(),
             live: HashMap::new(),
             running: HashMap::new(),

@@ -1,7 +1,7 @@
 //! Keeps the engine's lattice in step with the files, on a thread of its own.
 
 use super::{Engine, Shared, report};
-use crate::config::{Fallback, Lattice, Loader, Secrets, Watcher};
+use crate::config::{Fallback, Lattice, Loader, Policy, Secrets, Watcher};
 use std::path::Path;
 use std::sync::{Arc, Weak, mpsc};
 use std::time::{Duration, Instant};
@@ -92,7 +92,7 @@ impl Engine {
         let _ = done.await;
     }
 
-    fn adopt(&self, lattice: Lattice, fallback: Option<&Fallback>) {
+    fn adopt(&self, mut lattice: Lattice, fallback: Option<&Fallback>) {
         if self.is_daemon() {
             lattice.errors.iter().for_each(|error| tracing::error!("{error}"));
             lattice.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
@@ -106,10 +106,22 @@ impl Engine {
             tracing::info!(agents, workflows, errors, "loaded the files");
         }
         let mut core = self.lock();
+        if !self.is_daemon() && !lattice.errors.is_empty() {
+            // Nothing more is taken on, and what is under way keeps the policy that it had.
+            lattice.policy = core.lattice.policy.clone();
+        } else {
+            let is_incomplete = lattice.held_by.is_some();
+            core.policy = Arc::new(Policy {
+                is_incomplete,
+                can_confine: crate::tool::can_confine(),
+                ..lattice.policy.clone()
+            });
+        }
         let was_held = std::mem::replace(&mut core.lattice, Arc::new(lattice)).held_by.is_some();
         core.definitions.clear();
         fallback.into_iter().for_each(|fallback| report(core.journal.set_meta(FALLBACK, fallback)));
         if was_held {
+            core.drive_all(crate::run::Input::Tick);
             core.then(|core| {
                 report(core.journal.queued_targets().map(|targets| core.freed = targets))
             });

@@ -2,11 +2,12 @@
 
 use super::calls::Task;
 use super::{Answer, Core, Update, now, report};
-use crate::config::{Id, Millis};
+use crate::config::{Id, Millis, Policy};
 use crate::failure::{Failure, Result};
 use crate::journal::{Chore, Clock};
 use crate::run::{Detail, Fact, Input, Record, Run, RunId, Status};
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 /// A run in memory. Dropping it stops its calls and its timer.
@@ -19,18 +20,29 @@ pub(super) struct Live {
     /// By attempt.
     pub calls: HashMap<u64, Task>,
     timer: Option<(Millis, Task)>,
+    policy: Arc<Policy>,
 }
 
 impl Live {
-    pub fn new(run: Run, created: Option<Record>) -> Box<Live> {
+    pub fn new(run: Run, created: Option<Record>, policy: Arc<Policy>) -> Box<Live> {
         let indexed = created.is_none().then_some(run.state.status);
-        Box::new(Live { run, indexed, unwritten: created, calls: HashMap::new(), timer: None })
+        Box::new(Live {
+            run,
+            indexed,
+            unwritten: created,
+            calls: HashMap::new(),
+            timer: None,
+            policy,
+        })
     }
 
     /// Inputs that are fed before the run is put back share one record, and so one moment.
     pub fn feed(&mut self, input: Input) {
-        let record =
-            self.run.decide(input, self.unwritten.as_ref().map_or_else(now, |record| record.at));
+        let record = self.run.decide(
+            input,
+            self.unwritten.as_ref().map_or_else(now, |record| record.at),
+            &self.policy,
+        );
         match &mut self.unwritten {
             Some(unwritten) => unwritten.facts.extend(record.facts),
             None => self.unwritten = Some(record),
@@ -46,10 +58,14 @@ impl Core {
 
     /// `first` is what a run that was cut off is fed before anything else.
     fn take_with(&mut self, id: RunId, first: Input) -> Result<Box<Live>> {
-        if let Some(live) = self.live.remove(&id) {
+        if let Some(mut live) = self.live.remove(&id) {
+            live.policy = self.policy.clone();
             return Ok(live);
         }
-        let mut live = Live::new(self.journal.replay(id, |_, _| {})?, None);
+        if !matches!(first, Input::Stop(_)) {
+            self.check_files()?;
+        }
+        let mut live = Live::new(self.journal.replay(id, |_, _| {})?, None, self.policy.clone());
         if live.run.state.status == Status::Running {
             *self.running.entry(live.run.request.target.clone()).or_default() += 1;
             live.feed(first);
@@ -126,7 +142,7 @@ impl Core {
             self.then(move |core| calls.into_iter().for_each(|call| core.start_call(id, call)));
         }
         self.announce(run, record);
-        Ok(())
+        self.remember(run, record)
     }
 
     fn moved(&mut self, run: &Run, before: Option<Status>) {
@@ -176,6 +192,7 @@ impl Core {
         };
         let files_differ = (!status.has_ended() || run.state.resumed)
             && !run.definition.nodes.is_empty()
+            && !run.definition.consolidates
             && today() != Some(run.definition.digest);
         Answer { id: run.id, json: run.to_json(Detail { prompts, files_differ }).into() }
     }
@@ -214,7 +231,7 @@ impl Core {
         Ok(())
     }
 
-    fn drive_all(&mut self, input: Input) {
+    pub(super) fn drive_all(&mut self, input: Input) {
         for id in self.live.keys().copied().collect::<Vec<_>>() {
             self.drive_live(id, input.clone());
         }

@@ -46,6 +46,8 @@ pub enum Chore {
     Run(RunId),
     /// Forget the payload of this message.
     Payload(String),
+    /// Consolidate this memory, if it has anything new.
+    Consolidate(Digest),
 }
 
 impl Journal {

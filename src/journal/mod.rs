@@ -4,6 +4,7 @@
 //! between two commits is atomic. Keys begin with a [`Space`], and mostly grow in order.
 
 mod index;
+mod memory;
 mod outbox;
 mod pages;
 mod store;
@@ -58,6 +59,10 @@ enum Space {
     Timer = b't',
     /// Definition, run → nothing.
     Use = b'u',
+    /// An agent's memory in one scope, a shelf of it, and so on.
+    Memory = b'y',
+    /// Memory → what there is to know of it as a whole.
+    Keeper = b'z',
 }
 
 impl Space {
@@ -112,15 +117,11 @@ impl Journal {
     }
 
     pub fn meta<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
-        let bytes = self.pages.get_long(&Space::Meta.key(&[name.as_bytes(), b"\0"]))?;
-        if bytes.is_empty() { Ok(None) } else { decode(name, &bytes) }
+        self.pages.read(name, &Space::Meta.key(&[name.as_bytes(), b"\0"]))
     }
 
     pub fn set_meta(&mut self, name: &str, value: &impl Serialize) -> Result<()> {
-        let key = Space::Meta.key(&[name.as_bytes(), b"\0"]);
-        self.pages.delete_long(&key)?;
-        self.pages.put_long(&key, text::json(value).as_bytes());
-        Ok(())
+        self.pages.write(&Space::Meta.key(&[name.as_bytes(), b"\0"]), value)
     }
 
     /// Adds the record that `run` has just applied.

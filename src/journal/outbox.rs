@@ -34,20 +34,16 @@ impl Journal {
 
     /// The oldest messages with their sequences: at least one if there is any, and about `bytes` in all.
     pub fn unsent(&self, bytes: usize) -> Result<Vec<(u64, Message)>> {
-        let (mut stored, mut total): (Vec<(u64, Vec<u8>)>, usize) = (Vec::new(), 0);
-        for entry in self.pages.scan(&Space::Outbox.key(&[]))? {
-            let (key, part) = entry?;
-            match stored.last_mut() {
-                Some((last, value)) if *last == sequence(&key) => value.extend_from_slice(&part),
-                Some(_) if total >= bytes => break,
-                _ => stored.push((sequence(&key), part.to_vec())),
+        let (mut unsent, mut total, prefix) = (Vec::new(), 0, Space::Outbox.key(&[]));
+        for entry in self.pages.scan_long(&prefix, &prefix)? {
+            let (key, value) = entry?;
+            unsent.push((sequence(&key), decode("an unsent message", &value)?));
+            total += value.len();
+            if total >= bytes {
+                break;
             }
-            total += part.len();
         }
-        stored
-            .into_iter()
-            .map(|(sequence, value)| Ok((sequence, decode("an unsent message", &value)?)))
-            .collect()
+        Ok(unsent)
     }
 
     pub fn sent(&mut self, sequence: u64) -> Result<()> {

@@ -93,12 +93,24 @@ impl Pages {
         &'a self,
         prefix: &[u8],
     ) -> Result<impl Iterator<Item = Result<(IVec, IVec)>> + use<'a>> {
+        self.scan_from(prefix, prefix)
+    }
+
+    fn scan_from<'a>(
+        &'a self,
+        prefix: &[u8],
+        first: &[u8],
+    ) -> Result<impl Iterator<Item = Result<(IVec, IVec)>> + use<'a>> {
         let layers = [&*self.sealed, &self.open].into_iter();
         let pending = layers.flat_map(|layer| {
-            layer.range(prefix.to_vec()..).take_while(|(key, _)| key.starts_with(prefix))
+            layer.range(first.to_vec()..).take_while(|(key, _)| key.starts_with(prefix))
         });
         let mut pending = pending.collect::<BTreeMap<_, _>>().into_iter().peekable();
-        let mut stored = self.store()?.db.scan_prefix(prefix).peekable();
+        let prefix = prefix.to_vec();
+        let is_inside = move |entry: &sled::Result<(IVec, IVec)>| {
+            entry.as_ref().map_or(true, |(key, _)| key.starts_with(&prefix))
+        };
+        let mut stored = self.store()?.db.range(first..).take_while(is_inside).peekable();
         Ok(std::iter::from_fn(move || {
             loop {
                 let next = pending.next_if(|(key, _)| match stored.peek() {
@@ -144,6 +156,40 @@ impl Pages {
             }
             _ => self.put_long(&next, value),
         }
+    }
+
+    /// The long values under `prefix`, from the key `first` on, each with its key.
+    pub(super) fn scan_long<'a>(
+        &'a self,
+        prefix: &[u8],
+        first: &[u8],
+    ) -> Result<impl Iterator<Item = Result<(Key, Vec<u8>)>> + use<'a>> {
+        let mut parts = self.scan_from(prefix, first)?.peekable();
+        Ok(std::iter::from_fn(move || {
+            Some(parts.next()?.and_then(|(key, part)| {
+                let (key, mut value) =
+                    (key[..key.len().saturating_sub(size_of::<u32>())].to_vec(), part.to_vec());
+                while let Some(part) = parts
+                    .next_if(|part| part.as_ref().map_or(true, |(next, _)| next.starts_with(&key)))
+                {
+                    value.extend_from_slice(&part?.1);
+                }
+                Ok((key, value))
+            }))
+        }))
+    }
+
+    pub(super) fn read<T: serde::de::DeserializeOwned>(
+        &self,
+        what: &str,
+        key: &[u8],
+    ) -> Result<Option<T>> {
+        let bytes = self.get_long(key)?;
+        if bytes.is_empty() { Ok(None) } else { decode(what, &bytes) }
+    }
+
+    pub(super) fn write(&mut self, key: &[u8], value: &impl serde::Serialize) -> Result<()> {
+        self.delete_long(key).map(|()| self.put_long(key, crate::text::json(value).as_bytes()))
     }
 
     /// Empty if there is none.

@@ -195,10 +195,11 @@ impl<'a> Assembly<'a> {
             tool_calls: self.calls.into_iter().map(|(_, call)| scrub(call)).collect(),
             opaque: scrub_fields(self.opaque, self.secrets),
             truncated: self.truncated,
+            by: None,
             input_tokens: self
                 .input_tokens
                 .filter(|&count| count > 0)
-                .unwrap_or(estimate_tokens(self.call.bytes)),
+                .unwrap_or(estimate_tokens(self.call.prompt.bytes)),
             output_tokens: self
                 .output_tokens
                 .filter(|&count| count > 0)

@@ -1,6 +1,7 @@
 //! What all runs share of a provider: its `max_concurrency`, and its `Retry-After`.
 
 use crate::config::{Id, Millis};
+use crate::digest::Digest;
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
@@ -9,15 +10,22 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
 #[derive(Default)]
-pub struct Gates(Mutex<HashMap<Id, Arc<Gate>>>);
+pub struct Gates(Mutex<HashMap<Digest, Arc<Gate>>>);
 
 impl Gates {
-    pub(super) fn get(&self, provider: &Id, limit: usize) -> Arc<Gate> {
+    /// Another address or key is another account, which owes none of the first one's waits.
+    pub(super) fn get(
+        &self,
+        provider: &Id,
+        base: &str,
+        key: &Option<String>,
+        limit: usize,
+    ) -> Arc<Gate> {
         let gate = self
             .0
             .lock()
             .expect("no panic holds this lock")
-            .entry(provider.clone())
+            .entry(Digest::of([provider, base, key.as_deref().unwrap_or_default()]))
             .or_insert_with(Gate::new)
             .clone();
         gate.resize(limit);

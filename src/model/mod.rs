@@ -1,15 +1,17 @@
 //! Calls a model once. Whether to call again is the run machine's decision.
 
 mod assembly;
+mod embed;
 mod errors;
 mod gate;
 mod ollama;
 mod openai;
 mod wire;
 
+pub use embed::embed;
 pub use gate::Gates;
 
-use crate::config::{Protocol, Provider, Secrets};
+use crate::config::{Egress, Protocol, Provider, Secrets};
 use crate::failure::Code;
 use crate::run::{CallError, ModelCall, Reply, Trouble};
 use crate::web;
@@ -21,6 +23,7 @@ pub async fn call(
     today: Option<&Provider>,
     gates: &Gates,
     secrets: &Secrets,
+    egress: &Egress,
     on_text: &(dyn Fn(&str) + Sync),
 ) -> Result<Reply, CallError> {
     // Today's key is only for the address that it was given with.
@@ -28,16 +31,17 @@ pub async fn call(
         today.filter(|today| today.base_url == call.provider.base_url).unwrap_or(&call.provider);
     let base = secrets.reveal("base_url", &provider.base_url)?;
     let key = provider.api_key.as_ref().map(|key| secrets.reveal("api_key", key)).transpose()?;
-    let gate = gates.get(&call.provider_name, today.unwrap_or(provider).max_concurrency());
+    let gate =
+        gates.get(&call.provider_name, &base, &key, today.unwrap_or(provider).max_concurrency());
     let _turn = gate.enter().await;
 
     let protocol = call.provider.kind.unwrap_or(Protocol::Openai);
     let (url, body) = match protocol {
         Protocol::Ollama => ollama::request(call, &base, gate.window(ollama::window_for(call)))?,
-        Protocol::Openai => openai::request(call, &base)?,
+        _ => openai::request(call, &base)?,
     };
     let mut request =
-        web::client(&url)?.post(url).header("content-type", "application/json").body(body);
+        web::client(&url, egress)?.post(url).header("content-type", "application/json").body(body);
     if let Some(key) = web::credential(&key) {
         request = request.bearer_auth(key);
     }
@@ -53,7 +57,7 @@ pub async fn call(
         let mut assembly = Assembly::new(call, secrets, on_text);
         match protocol {
             Protocol::Ollama => ollama::read(response, &mut assembly).await?,
-            Protocol::Openai => openai::read(response, &mut assembly).await?,
+            _ => openai::read(response, &mut assembly).await?,
         }
         assembly.finish()
     };

@@ -12,12 +12,12 @@ use serde_json::{Value, json};
 /// The `num_ctx` to ask for. Ollama lowers it to what the model was trained on.
 pub(super) fn window_for(call: &ModelCall) -> u64 {
     // Three bytes a token errs on the safe side. The ceiling spares the server's memory.
-    let needed = (call.bytes as u64 / 3).saturating_add(call.max_tokens.unwrap_or(4096));
+    let needed = (call.prompt.bytes as u64 / 3).saturating_add(call.max_tokens.unwrap_or(4096));
     needed.clamp(8192, 65_536).next_power_of_two()
 }
 
 /// Takes what `OLLAMA_HOST` takes: without a scheme, the port defaults to Ollama's.
-fn address(base: &str) -> String {
+pub(super) fn address(base: &str) -> String {
     let base = base.trim().trim_end_matches('/');
     let base = base.strip_suffix("/v1").or(base.strip_suffix("/api")).unwrap_or(base);
     match base {
@@ -42,14 +42,21 @@ pub(super) fn request(
     if let Some(cap) = call.max_tokens {
         body["options"]["num_predict"] = cap.into();
     }
-    if let Some(schema) = &call.schema {
+    if let Some(schema) = &call.prompt.schema {
         // `format` binds every token, which leaves no way to call a tool.
-        if call.tools.is_empty() || matches!(call.turns.last(), Some(Turn::Correction(_))) {
+        if call.prompt.tools.is_empty()
+            || matches!(call.prompt.turns.last(), Some(Turn::Correction(_)))
+        {
             body["format"] = schema.clone();
         } else {
-            let asked =
-                format!("{}\n\n{}{schema}", call.message, include_str!("prompts/schema.txt"));
-            body["messages"][usize::from(call.system.is_some())]["content"] = asked.into();
+            let asked = format!(
+                "{}\n\n{}{schema}",
+                call.prompt.message,
+                include_str!("prompts/schema.txt")
+            );
+            body["messages"]
+                [usize::from(call.prompt.system.is_some()) + 2 * call.prompt.history.len()]["content"] =
+                asked.into();
         }
     }
     Ok((

@@ -15,7 +15,7 @@ pub(super) fn request(call: &ModelCall, base: &str) -> Result<(Url, String), Cal
     let url = web::endpoint(base, "/chat/completions")?;
     let mut body = wire::chat(call, |arguments| arguments.into(), false);
     body["stream_options"] = json!({"include_usage": true});
-    if let Some(schema) = &call.schema {
+    if let Some(schema) = &call.prompt.schema {
         body["response_format"] =
             json!({"type": "json_schema", "json_schema": {"name": "output", "schema": schema}});
     }
@@ -102,14 +102,16 @@ fn take(chunk: Chunk, assembly: &mut Assembly) -> Result<(), CallError> {
 /// below the number of words sent, or one that fills a usual window exactly.
 fn check_nothing_was_dropped(call: &ModelCall, counted: u64) -> Result<(), CallError> {
     let results = call
+        .prompt
         .turns
         .iter()
         .flat_map(|turn| if let Turn::Reply(_, results) = turn { &results[..] } else { &[] })
         .flatten();
     let words = call
+        .prompt
         .system
         .iter()
-        .chain([&call.message])
+        .chain([&call.prompt.message])
         .chain(results)
         .flat_map(|text| text.split_whitespace())
         .count();

@@ -14,10 +14,20 @@ pub(super) const LONGEST_STREAM: usize = 16 * limits::OUTPUT_BYTES;
 /// `model`, `messages`, `tools` and `stream`. The protocols differ in how they write a tool call's
 /// arguments, and in which field of a result names its call.
 pub(super) fn chat(call: &ModelCall, arguments: fn(&str) -> Value, names_tool: bool) -> Value {
-    let mut messages: Vec<_> =
-        call.system.iter().map(|system| json!({"role": "system", "content": system})).collect();
-    messages.push(json!({"role": "user", "content": call.message}));
-    for turn in &call.turns {
+    let mut messages: Vec<_> = call
+        .prompt
+        .system
+        .iter()
+        .map(|system| json!({"role": "system", "content": system}))
+        .collect();
+    for (asked, answered) in &call.prompt.history {
+        messages.extend([
+            json!({"role": "user", "content": asked}),
+            json!({"role": "assistant", "content": answered}),
+        ]);
+    }
+    messages.push(json!({"role": "user", "content": call.prompt.message}));
+    for turn in &call.prompt.turns {
         match turn {
             Turn::Reply(reply, results) => {
                 let mut message =
@@ -50,8 +60,8 @@ pub(super) fn chat(call: &ModelCall, arguments: fn(&str) -> Value, names_tool: b
     }
     let mut body = json!({"model": call.model, "stream": true});
     body["messages"] = messages.into();
-    if !call.tools.is_empty() {
-        let tools = call.tools.iter().map(|tool| {
+    if !call.prompt.tools.is_empty() {
+        let tools = call.prompt.tools.iter().map(|tool| {
             json!({"type": "function", "function": {"name": tool.name, "description": tool.description, "parameters": tool.parameters}})
         });
         body["tools"] = tools.collect();

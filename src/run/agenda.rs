@@ -2,7 +2,7 @@
 
 use super::brief::Brief;
 use super::fact::{Fact, StepId};
-use crate::config::{Id, Millis};
+use crate::config::{Id, Millis, Policy};
 use crate::failure::Failure;
 use indexmap::IndexMap;
 use std::cmp::Reverse;
@@ -12,6 +12,8 @@ use std::sync::Arc;
 #[derive(Default)]
 pub(super) struct Agenda {
     pub now: Millis,
+    /// Today's, as it was handed in with the latest input.
+    pub policy: Arc<Policy>,
     /// The facts of the decision under way.
     pub facts: Vec<Fact>,
     /// Steps for which something has changed.
@@ -28,6 +30,8 @@ pub(super) struct Agenda {
     pub draining: bool,
     /// The calls that a step's end cut off, by attempt.
     pub abandoned: Vec<u64>,
+    /// By node, what `Past::has_orphan` said once its tasks were known.
+    pub orphans: HashMap<StepId, bool>,
     pub briefs: HashMap<StepId, Arc<Brief>>,
 }
 

@@ -1,11 +1,11 @@
-//! Folds one fact into the state. Nothing else changes it.
+//! Folds one fact into the state. Nothing else changes it. `fold` has the facts of a conversation.
 
 use super::fact::*;
-use super::state::{Call, CallState, Conversation, Run, Step, Turn};
+use super::state::{CallState, Conversation, Run, Step};
 use crate::config::{Definition, Millis};
 use crate::digest::Digest;
 use crate::failure::{Code, Failure, Result};
-use crate::text::Text;
+
 use std::sync::Arc;
 
 impl Run {
@@ -40,7 +40,7 @@ impl Run {
         Ok(run)
     }
 
-    fn look_at_every_step(&mut self) {
+    pub(super) fn look_at_every_step(&mut self) {
         self.agenda.ready = (0..self.state.steps.len())
             .map(StepId)
             .filter(|&step| !self[step].status.has_ended())
@@ -78,15 +78,31 @@ impl Run {
             Fact::Returned { slot, text } => self.returned(*slot, text),
             Fact::CallFailed { slot, error, cut_off, retry_at } => {
                 self.interrupt(*slot, *cut_off, &error.message, retry_at.unwrap_or(0));
-                self.conversation_mut(slot.step).call_mut(slot.tool).failures += 1;
+                self.call_mut(*slot).failures += 1;
             }
-            Fact::Corrected { step, text } => {
-                let conversation = self.conversation_mut(*step);
+            Fact::Corrected { step, text } => self.change(*step, |conversation| {
                 conversation.corrections += 1;
-                conversation.bytes += text.len();
-                conversation.turns.push(Turn::Correction(text.clone()));
-                self.agenda.ready.push_back(*step);
+                conversation.tell(text.clone());
+            }),
+            Fact::Nudged { step } => self.change(*step, |conversation| {
+                conversation.nudged = true;
+                conversation.tell(include_str!("prompts/nudge.txt").trim_end().into());
+            }),
+            Fact::Prepared { step, preparation } => self.prepared(*step, preparation),
+            Fact::Screened { slot, point, verdict } => self.screened(*slot, *point, verdict),
+            Fact::Retracted { step } => self.change(*step, |conversation| {
+                conversation.turns.pop();
+                conversation.tool_calls.clear();
+                conversation.own_call.after.is_behind = true;
+            }),
+            Fact::Compacted { step, how } => {
+                self.change(*step, |conversation| conversation.compacted(*how))
             }
+            Fact::FellBack { step } => self.change(*step, |conversation| {
+                conversation.fallbacks += 1;
+                conversation.own_call.begin_afresh();
+            }),
+            Fact::Published { step, .. } => self.conversation_mut(*step).effects += 1,
             Fact::Asked(decision) => {
                 self.state.decisions_asked += 1;
                 self.state.decisions.insert(decision.slot, decision.clone());
@@ -124,7 +140,12 @@ impl Run {
             )
         }));
         let facts = std::mem::take(&mut self.agenda.facts);
-        self.agenda = super::agenda::Agenda { facts, now: self.agenda.now, ..Default::default() };
+        self.agenda = super::agenda::Agenda {
+            facts,
+            now: self.agenda.now,
+            policy: self.agenda.policy.clone(),
+            ..Default::default()
+        };
         self.wire_from(0);
     }
 
@@ -136,6 +157,12 @@ impl Run {
         }));
         self[parent].children.extend((first..first + steps.len()).map(StepId));
         self[parent].open_children += steps.len();
+        self.agenda.orphans.remove(&parent);
+        if let [NewStep { work: Work::Delegate { tool, .. }, .. }] = steps {
+            self.call_mut(Slot { step: parent, tool: Some(*tool) }).state =
+                CallState::Delegated(StepId(first));
+            self.conversation_mut(parent).own_call.after.is_behind = true;
+        }
         self.wire_from(first);
     }
 
@@ -177,18 +204,8 @@ impl Run {
             .map(|print| Box::new(Conversation { print, seed: seed(), ..Conversation::default() }));
         let mut taken_over = from.and_then(|at| self.state.past.take(at));
         if let Some(conversation) = &mut taken_over {
-            (conversation.turns_used, conversation.corrections) = (0, 0);
-            if !conversation.reused && matches!(conversation.turns.last(), Some(Turn::Printed(_))) {
-                // The command ran, but what it printed could not be used.
-                conversation.turns.clear();
-                if conversation.effects > 0 {
-                    conversation.own_call.state =
-                        CallState::Unknown("its output could not be used".into());
-                }
-            }
-            for call in conversation.tool_calls.iter_mut().chain([&mut conversation.own_call]) {
-                call.failures = 0;
-            }
+            conversation.resume();
+            self.agenda.briefs.remove(&step);
         }
         let started = &mut self[step];
         (started.status, started.started_at, started.deadline) =
@@ -209,13 +226,9 @@ impl Run {
         at: Millis,
     ) {
         self.cut_off(step, error.as_ref().map_or("", |error| &error.message));
-        self.state
-            .decisions
-            .extract_if(
-                Slot { step, tool: None }..=Slot { step, tool: Some(usize::MAX) },
-                |_, _| true,
-            )
-            .for_each(drop);
+        for slot in self.decisions_of(step).map(|decision| decision.slot).collect::<Vec<_>>() {
+            self.close_decision(slot);
+        }
         self.agenda.briefs.remove(&step);
         if let Some(deadline) = self[step].deadline {
             self.agenda.deadlines.remove(&(deadline, step));
@@ -231,6 +244,13 @@ impl Run {
             (status, Some(at), output, error.clone());
 
         if let Some(parent) = ended.parent {
+            // What a delegate has done, its parent has done.
+            let effects =
+                self[step].conversation.as_ref().map_or(0, |conversation| conversation.effects);
+            self[parent]
+                .conversation
+                .iter_mut()
+                .for_each(|conversation| conversation.effects += effects);
             self[parent].open_children -= 1;
             self[parent].running_children -= usize::from(was_running);
             if status == Status::Failed {
@@ -257,123 +277,5 @@ impl Run {
                 self.agenda.ready.push_back(fed);
             }
         }
-    }
-
-    fn call_started(&mut self, slot: Slot, intent: &Intent) {
-        self.state.ledger.open(intent);
-        let attempt = self.state.position;
-        let conversation = self.conversation_mut(slot.step);
-        conversation.reused = false;
-        conversation.effects += u32::from(matches!(intent, Intent::SideEffect));
-        conversation.usage.model_calls += u64::from(matches!(intent, Intent::Model(_)));
-        conversation.call_mut(slot.tool).state =
-            CallState::Flying { attempt, intent: intent.clone() };
-    }
-
-    /// Takes the call out of flight, if it is in flight, and gives its attempt and intent.
-    fn land(&mut self, slot: Slot, next: CallState) -> Option<(u64, Intent)> {
-        self.agenda.ready.push_back(slot.step);
-        let before = std::mem::replace(
-            &mut self.conversation_mut(slot.step).call_mut(slot.tool).state,
-            next,
-        );
-        let CallState::Flying { attempt, intent } = before else { return None };
-        self.state.ledger.close(&intent);
-        self.agenda.budget_is_tight = false;
-        Some((attempt, intent))
-    }
-
-    /// A call in flight ends with no result.
-    fn interrupt(&mut self, slot: Slot, cut_off: bool, cause: &str, retry_at: Millis) {
-        match self.land(slot, CallState::Due(retry_at)) {
-            Some((_, Intent::Model(reservation))) if cut_off => {
-                self.state.ledger.forfeit(&reservation)
-            }
-            Some((_, Intent::SideEffect)) if cut_off => {
-                self.conversation_mut(slot.step).call_mut(slot.tool).state =
-                    CallState::Unknown(cause.to_owned());
-            }
-            Some((_, Intent::SideEffect)) => self.conversation_mut(slot.step).effects -= 1,
-            _ => {}
-        }
-    }
-
-    fn cut_off(&mut self, step: StepId, cause: &str) {
-        let Some(tools) =
-            self[step].conversation.as_ref().map(|conversation| conversation.tool_calls.len())
-        else {
-            return;
-        };
-        for tool in (0..tools).map(Some).chain([None]) {
-            if let CallState::Flying { attempt, .. } =
-                self.conversation_mut(step).call_mut(tool).state
-            {
-                self.agenda.abandoned.push(attempt);
-                self.interrupt(Slot { step, tool }, true, cause, 0);
-            }
-        }
-    }
-
-    fn replied(&mut self, step: StepId, reply: &Arc<Reply>) {
-        self.state.recoveries = 0;
-        if let Some((_, Intent::Model(reservation))) =
-            self.land(Slot { step, tool: None }, CallState::Due(0))
-        {
-            self.state.ledger.settle(&reservation, reply);
-        }
-        let conversation = self.conversation_mut(step);
-        conversation.usage.add(reply);
-        conversation.own_call.failures = 0;
-        // What was cut short is no part of the conversation, so the next attempt asks afresh.
-        if reply.truncated {
-            return;
-        }
-        conversation.turns_used += 1;
-        conversation.bytes += reply.text.len()
-            + reply.tool_calls.iter().map(|call| call.arguments.len()).sum::<usize>();
-        conversation.turns.push(Turn::Reply(reply.clone(), vec![None; reply.tool_calls.len()]));
-        let calls = reply.tool_calls.iter().map(|call| {
-            let doubted = conversation
-                .doubted
-                .iter()
-                .any(|(name, arguments)| *name == call.name && *arguments == call.arguments);
-            let unknown = || CallState::Unknown("the model repeats a call that was cut off".into());
-            Call { state: if doubted { unknown() } else { CallState::Due(0) }, failures: 0 }
-        });
-        conversation.tool_calls = calls.collect();
-    }
-
-    fn returned(&mut self, slot: Slot, text: &Text) {
-        self.state.recoveries = 0;
-        let conversation = self.conversation_mut(slot.step);
-        conversation.bytes += text.len();
-        match (slot.tool, conversation.turns.last_mut()) {
-            (Some(at), Some(Turn::Reply(reply, results))) => {
-                results[at] = Some(text.clone());
-                if matches!(conversation.tool_calls[at].state, CallState::Unknown(_)) {
-                    let call = &reply.tool_calls[at];
-                    conversation.doubted.push((call.name.clone(), call.arguments.clone()));
-                }
-            }
-            _ => conversation.turns.push(Turn::Printed(text.clone())),
-        }
-        self.land(slot, if slot.tool.is_some() { CallState::Done } else { CallState::Due(0) });
-    }
-
-    /// A rejection's consequence is a fact of its own.
-    fn answered(&mut self, id: DecisionId, approve: bool) {
-        self.state.recoveries = 0;
-        let Some(&Decision { slot, kind, .. }) = self.decision(id) else { return };
-        self.state.decisions.remove(&slot);
-        if !approve {
-            return;
-        }
-        match kind {
-            Question::Redo => self[slot.step].may_redo = true,
-            Question::UnknownOutcome => {
-                self.conversation_mut(slot.step).call_mut(slot.tool).state = CallState::Due(0)
-            }
-        }
-        self.agenda.ready.push_back(slot.step);
     }
 }

@@ -1,17 +1,16 @@
 //! Who performs a step, with what, and what it is told. A brief is rebuilt, never stored.
 
-use super::effect::ToolSpec;
 use super::fact::{StepId, Work};
+use super::grants::Granted;
+use super::remember::Mind;
 use super::state::Run;
-use crate::config::{
-    Agent, Command, Duration, Env, Id, Schema, Template, Tool, WEB_SEARCH, to_template_value,
-};
+use crate::config::{Agent, Duration, Env, Id, McpServer, Schema, Template};
 use crate::coordinator::{self, Roster, Task};
 use crate::digest::Digest;
 use crate::failure::{Code, Result};
-use crate::text::{self, Text};
+use crate::text::{self, Text, add_section};
 use serde_json::{Value, json};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 pub(super) struct Brief {
     /// Whose limits apply, and who is charged.
@@ -21,14 +20,16 @@ pub(super) struct Brief {
     pub expects: Expectation,
     /// What a partial dependency lacks.
     pub missing: Option<String>,
-    /// The size of all that is sent besides the conversation.
-    pub bytes: usize,
+    pub mind: Option<Mind>,
+    pub servers: Vec<Arc<McpServer>>,
+    /// The size of the tools' descriptions.
+    pub tool_bytes: usize,
     /// Changes when the step's result could. Limits and credentials do not count.
     pub print: Digest,
 }
 
 pub(super) enum Backing {
-    Model { provider: Id, model: String, system: Option<Text>, tools: Vec<Granted> },
+    Model { system: Option<Text>, tools: Vec<Granted> },
     Command { arguments: Vec<String>, env: Env, idempotent: bool },
 }
 
@@ -39,21 +40,12 @@ pub(super) enum Expectation {
     Plan(Value),
 }
 
-pub(super) struct Granted {
-    pub spec: ToolSpec,
-    pub implementation: Implementation,
-}
-
-pub(super) enum Implementation {
-    Command(Arc<Tool>),
-    WebSearch,
-}
-
-impl Granted {
-    pub fn is_idempotent(&self) -> bool {
-        match &self.implementation {
-            Implementation::Command(tool) => tool.idempotent,
-            Implementation::WebSearch => true,
+impl Expectation {
+    pub fn schema(&self) -> Option<&Value> {
+        match self {
+            Expectation::Text => None,
+            Expectation::Json(schema) => Some(schema.json()),
+            Expectation::Plan(schema) => Some(schema),
         }
     }
 }
@@ -67,22 +59,31 @@ impl Brief {
         matches!(self.backing, Backing::Command { idempotent: true, .. })
     }
 
+    /// Whether it could have a side effect.
+    pub fn can_act(&self) -> bool {
+        match &self.backing {
+            Backing::Command { idempotent, .. } => !idempotent,
+            Backing::Model { tools, .. } => {
+                !self.servers.is_empty()
+                    || self.agent.delegates()
+                    || !tools.iter().all(Granted::is_idempotent)
+            }
+        }
+    }
+
     /// What the step is given, as shown to a person.
     pub fn content(&self) -> Value {
         match &self.backing {
             Backing::Command { arguments, .. } => {
                 json!({"command": arguments, "message": self.message})
             }
-            Backing::Model { provider, model, system, tools } => {
-                let tools: Vec<_> = tools.iter().map(|tool| &tool.spec.name).collect();
+            Backing::Model { system, tools } => {
+                let (Agent { provider, model, .. }, tools) =
+                    (&*self.agent, tools.iter().map(|tool| &tool.id).collect::<Vec<_>>());
                 json!({"provider": provider, "model": model, "system": system, "tools": tools, "message": self.message})
             }
         }
     }
-}
-
-fn fixed_schema(schema: Value) -> Schema {
-    Schema::try_from(schema).expect("a fixed schema")
 }
 
 impl Run {
@@ -96,10 +97,14 @@ impl Run {
     }
 
     /// The declared agent behind a step: for an ad-hoc worker or a `command` task, its coordinator.
-    fn declared_agent(&self, step: StepId) -> &Arc<Agent> {
-        let (node, task) = (self.node(step), self[step].task().filter(|task| !task.adhoc));
-        task.and_then(|task| Roster::of(node).worker(task.assignee.as_ref()?))
-            .unwrap_or(&node.agent)
+    pub(super) fn declared_agent(&self, step: StepId) -> &Arc<Agent> {
+        let worker = match &self[step].work {
+            Work::Task { task, .. } if !task.adhoc => task.assignee.as_ref(),
+            Work::Delegate { agent, .. } => Some(agent),
+            _ => None,
+        };
+        let node = self.node(step);
+        worker.and_then(|id| Roster::of(node).worker(id)).unwrap_or(&node.agent)
     }
 
     pub(super) fn retries(&self, step: StepId) -> Option<u32> {
@@ -123,10 +128,10 @@ impl Run {
     pub(super) fn make_brief(&self, step: StepId) -> Result<Brief> {
         let (roster, task) = (Roster::of(self.node(step)), self[step].task());
         let agent = match task {
-            Some(task) if task.adhoc => Arc::new(adhoc_worker(roster.coordinator, task)),
+            Some(task) if task.adhoc => Arc::new(adhoc_worker(roster, task)),
             _ => self.declared_agent(step).clone(),
         };
-        let backing = match (task.and_then(|task| task.program.clone()), &agent.command) {
+        let mut backing = match (task.and_then(|task| task.program.clone()), &agent.command) {
             (Some(program), _) => Backing::Command {
                 arguments: program.arguments,
                 env: program.env,
@@ -144,19 +149,18 @@ impl Run {
                     idempotent: agent.idempotent,
                 }
             }
+            (None, None) if !agent.has_model() => {
+                return Err(Code::ConfigInvalid.because(format!("`{}` has no model", agent.id)));
+            }
             (None, None) => {
-                let (provider, model) =
-                    agent.provider.clone().zip(agent.model.as_ref()).ok_or_else(|| {
-                        Code::ConfigInvalid.because(format!("`{}` has no model", agent.id))
-                    })?;
                 let system = match self[step].work {
                     Work::Decompose { .. } => Some(coordinator::system_prompt(roster, true).into()),
                     Work::Synthesis => Some(coordinator::system_prompt(roster, false).into()),
-                    Work::Node | Work::Task { .. } => agent.system_prompt.clone(),
+                    Work::Node | Work::Task { .. } | Work::Delegate { .. } => {
+                        agent.system_prompt.clone()
+                    }
                 };
-                let tools =
-                    agent.granted_tools().map(|id| self.grant(id)).collect::<Result<_>>()?;
-                Backing::Model { provider, model: model.as_written().to_owned(), system, tools }
+                Backing::Model { system, tools: self.grants(step, &agent)? }
             }
         };
         let schema = match (&self[step].work, task) {
@@ -180,65 +184,74 @@ impl Run {
         let print = Digest::of(
             [roster.coordinator.id.as_bytes(), message.as_bytes()].into_iter().chain(counted),
         );
-        let bytes = message.len() + parts.iter().map(String::len).sum::<usize>();
+        let (mut mind, mut servers, mut tool_bytes) = (None, Vec::new(), 0);
+        // What was looked up outside is no part of the print: it changes from run to run.
+        if let Backing::Model { system, tools } = &mut backing {
+            (mind, servers) = (self.mind(step, &agent)?, self.servers_of(&agent));
+            if let Some(conversation) =
+                self[step].conversation.as_ref().filter(|_| mind.is_some() || !servers.is_empty())
+            {
+                tools.extend(
+                    conversation.listed_tools.iter().filter_map(|tool| self.grant_listed(tool)),
+                );
+                let mut text = system.as_deref().unwrap_or_default().to_owned();
+                for (heading, part) in [
+                    ("Your core memory", &conversation.core),
+                    ("What you recall of earlier work", &conversation.recalled),
+                ] {
+                    if !part.is_empty() {
+                        add_section(&mut text, heading, part);
+                    }
+                }
+                *system = (!text.is_empty()).then(|| text.into());
+            }
+            tool_bytes = tools
+                .iter()
+                .map(|tool| tool.spec.description.len() + text::json(&tool.spec.parameters).len())
+                .sum();
+        }
         Ok(Brief {
             agent,
             backing,
             message,
             expects,
             missing: self.missing(self[step].node),
-            bytes,
+            mind,
+            servers,
+            tool_bytes,
             print,
         })
     }
 
     fn print_parts(&self, agent: &Agent, backing: &Backing, expects: &Expectation) -> Vec<String> {
         let mut parts = Vec::new();
-        let program = |parts: &mut Vec<String>,
-                       words: &mut dyn Iterator<Item = &str>,
-                       env: &Env| {
-            for word in words {
-                parts.push(word.to_owned());
-                parts.extend(self.definition.scripts_in(word).map(Digest::to_string));
-            }
-            let plain = env.iter().filter(|(name, setting)| !setting.is_secret(name));
-            parts.extend(plain.map(|(name, setting)| format!("{name}={}", setting.as_written())));
-        };
         match backing {
             Backing::Command { arguments, env, .. } => {
-                program(&mut parts, &mut arguments.iter().map(String::as_str), env)
+                self.describe_program(arguments.iter().map(String::as_str), env, &mut parts)
             }
-            Backing::Model { provider, model, system, tools } => {
-                parts.extend([
-                    provider.to_string(),
-                    model.clone(),
-                    system.as_deref().unwrap_or_default().to_owned(),
-                ]);
+            Backing::Model { system, tools } => {
+                parts.extend(agent.models().take(1).flat_map(|(provider, model)| {
+                    [provider.to_string(), model.as_written().to_owned()]
+                }));
+                parts.push(system.as_deref().unwrap_or_default().to_owned());
                 // `max_tokens` is a limit: a reply that it cut short never counted as finished.
-                let sampling = agent.sampling.iter().flat_map(|sampling| {
-                    sampling.knobs().into_iter().chain(sampling.extra_body.clone())
-                });
-                parts.extend(sampling.map(|(name, value)| format!("{name}={value}")));
-                for Granted { spec, implementation } in tools {
-                    parts.extend([
-                        spec.name.to_string(),
-                        spec.description.clone(),
-                        text::json(spec.parameters.json()),
-                    ]);
-                    match implementation {
-                        Implementation::Command(tool) => match &tool.command {
-                            Command::Shell(line) => {
-                                program(&mut parts, &mut [line.as_str()].into_iter(), &tool.env)
-                            }
-                            Command::Arguments(words) => program(
-                                &mut parts,
-                                &mut words.iter().map(Template::source),
-                                &tool.env,
-                            ),
-                        },
-                        Implementation::WebSearch => {}
-                    }
+                if let Some(sampling) = &agent.sampling {
+                    let others = [
+                        ("thinking".to_owned(), json!(sampling.thinking)),
+                        ("parallel".to_owned(), json!(sampling.parallel_tool_calls)),
+                    ];
+                    let all = sampling
+                        .knobs()
+                        .into_iter()
+                        .chain(others.into_iter().filter(|(_, value)| !value.is_null()))
+                        .chain(sampling.extra_body.clone());
+                    parts.extend(all.map(|(name, value)| format!("{name}={value}")));
                 }
+                tools.iter().for_each(|tool| self.describe_tool(tool, &mut parts));
+                let listed = agent.tools.iter().chain(&agent.disallowed_tools).filter(|id| {
+                    self.definition.mcp_servers.contains_key(crate::config::holder_of(id))
+                });
+                parts.extend(listed.map(Id::to_string).chain(agent.cwd.iter().map(text::json)));
             }
         }
         if let Expectation::Json(schema) = expects {
@@ -247,64 +260,48 @@ impl Run {
         parts
     }
 
-    fn grant(&self, id: &Id) -> Result<Granted> {
-        static ANY_OBJECT: LazyLock<Schema> =
-            LazyLock::new(|| fixed_schema(json!({"type": "object", "properties": {}})));
-        static QUERY: LazyLock<Schema> = LazyLock::new(|| {
-            let query = json!({"type": "string", "description": "What to search for"});
-            fixed_schema(
-                json!({"type": "object", "properties": {"query": query}, "required": ["query"]}),
-            )
-        });
-        let (description, parameters, implementation) = match self.definition.tools.get(id) {
-            Some(tool) => (
-                tool.description.as_deref().or(tool.name.as_deref()).unwrap_or_default(),
-                tool.parameters.as_ref().unwrap_or(&ANY_OBJECT),
-                Implementation::Command(tool.clone()),
-            ),
-            None if **id == *WEB_SEARCH => (
-                "Search the web. Gives titles, addresses and extracts.",
-                &*QUERY,
-                Implementation::WebSearch,
-            ),
-            None => {
-                return Err(
-                    Code::InvalidTaskRequirements.because(format!("there is no tool `{id}`"))
-                );
-            }
-        };
-        let spec = ToolSpec {
-            name: id.clone(),
-            description: description.to_owned(),
-            parameters: parameters.clone(),
-        };
-        Ok(Granted { spec, implementation })
-    }
-
-    /// The command line for a call of `tool`. A built-in has none.
-    pub(super) fn tool_command(&self, tool: &Granted, arguments: &Value) -> Result<Vec<String>> {
-        let Implementation::Command(tool) = &tool.implementation else { return Ok(Vec::new()) };
-        let scope =
-            self.request_scope().into_iter().chain([("args", to_template_value(arguments))]);
-        tool.command.render(&minijinja::Value::from_pairs(scope))
+    pub(super) fn describe_program<'w>(
+        &self,
+        words: impl IntoIterator<Item = &'w str>,
+        env: &Env,
+        parts: &mut Vec<String>,
+    ) {
+        for word in words {
+            parts.push(word.to_owned());
+            parts.extend(self.definition.scripts_in(word).map(Digest::to_string));
+        }
+        parts.extend(
+            env.iter().filter_map(|(name, setting)| self.definition.print_of(name, setting)),
+        );
     }
 }
 
 /// The coordinator's model, with exactly the task's tools.
-fn adhoc_worker(coordinator: &Agent, task: &Task) -> Agent {
+fn adhoc_worker(Roster { coordinator, pool }: Roster, task: &Task) -> Agent {
+    let team = pool.iter().map(|worker| &**worker).chain([coordinator]);
+    let is_named = |id: &Id| task.requires.tools.iter().any(|tool| **tool == **id);
     Agent {
         id: task.assignee.clone().unwrap_or_default(),
         provider: coordinator.provider.clone(),
         model: coordinator.model.clone(),
         sampling: coordinator.sampling.clone(),
+        fallback: coordinator.fallback.clone(),
+        memory: coordinator.memory.clone(),
+        cwd: coordinator.cwd.clone(),
+        shell_command: coordinator.shell_command.clone(),
+        // A server that is held in part is not granted whole by naming it in a plan.
+        disallowed_tools: team
+            .flat_map(|agent| &agent.disallowed_tools)
+            .filter(|id| id.contains('.') && !is_named(id))
+            .cloned()
+            .collect(),
+        context: coordinator.context,
+        loop_detection: coordinator.loop_detection,
+        sandbox: coordinator.sandbox,
+
         call_timeout: coordinator.call_timeout,
         system_prompt: Some(coordinator::adhoc_prompt().into()),
-        tools: task
-            .requires
-            .tools
-            .iter()
-            .filter_map(|tool| Id::try_from(tool.clone()).ok())
-            .collect(),
+        tools: task.requires.tools.iter().filter_map(|tool| Id::of_tool(tool)).collect(),
         ..Agent::default()
     }
 }

@@ -1,8 +1,8 @@
 //! What a run has spent and has in flight. No resume or re-fire resets it.
 
 use super::agenda::Lane;
-use super::fact::{Intent, Reply, Reservation};
-use crate::config::{Agent, Budget, Id, Overflow};
+use super::fact::{Intent, Reply, Reservation, Squeeze};
+use crate::config::{Agent, Budget, Id, Overflow, Price};
 use crate::failure::{Code, Failure};
 use indexmap::IndexMap;
 use serde::Serialize;
@@ -19,10 +19,23 @@ pub struct Usage {
     pub model_calls: u64,
     pub input_tokens: u64,
     pub output_tokens: u64,
+    /// Of the calls to models that have a price.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost: Option<f64>,
+}
+
+const BILLION: f64 = 1e9;
+
+fn sum(a: Option<f64>, b: Option<f64>) -> Option<f64> {
+    a.into_iter().chain(b).reduce(|a, b| ((a + b) * BILLION).round() / BILLION)
 }
 
 impl Usage {
-    pub(super) fn add(&mut self, reply: &Reply) {
+    pub(super) fn add(&mut self, reservation: &Reservation, reply: &Reply) {
+        self.cost = sum(
+            self.cost,
+            reservation.priced.map(|(price, _)| price.of(reply.input_tokens, reply.output_tokens)),
+        );
         self.input_tokens = self.input_tokens.saturating_add(reply.input_tokens);
         self.output_tokens = self.output_tokens.saturating_add(reply.output_tokens);
     }
@@ -32,6 +45,7 @@ impl std::iter::Sum for Usage {
     fn sum<I: Iterator<Item = Usage>>(parts: I) -> Usage {
         parts.fold(Usage::default(), |sum, part| Usage {
             model_calls: sum.model_calls + part.model_calls,
+            cost: self::sum(sum.cost, part.cost),
             input_tokens: sum.input_tokens.saturating_add(part.input_tokens),
             output_tokens: sum.output_tokens.saturating_add(part.output_tokens),
         })
@@ -49,6 +63,9 @@ pub(super) struct Ledger {
     pub usage: Usage,
     /// The reservations of calls that were cut off, whose real use nobody knows.
     pub forfeited: u64,
+    forfeited_cost: f64,
+    /// In billionths, so that it comes back to zero.
+    reserved_cost: u64,
     run: Account,
     agents: IndexMap<Id, Account>,
     lanes: IndexMap<Lane, usize>,
@@ -93,6 +110,8 @@ impl Ledger {
         *self.lanes.entry(lane(intent)).or_default() += 1;
         if let Intent::Model(reservation) = intent {
             self.usage.model_calls += 1;
+            self.reserved_cost =
+                self.reserved_cost.wrapping_add(reservation.priced.map_or(0, |(_, cost)| cost));
             self.book(&reservation.agent, |account| account.reserved += reservation.tokens);
         }
     }
@@ -101,16 +120,19 @@ impl Ledger {
         self.lanes[&lane(intent)] -= 1;
         if let Intent::Model(reservation) = intent {
             self.book(&reservation.agent, |account| account.reserved -= reservation.tokens);
+            self.reserved_cost =
+                self.reserved_cost.wrapping_sub(reservation.priced.map_or(0, |(_, cost)| cost));
         }
     }
 
     pub fn settle(&mut self, reservation: &Reservation, reply: &Reply) {
-        self.usage.add(reply);
+        self.usage.add(reservation, reply);
         self.charge(&reservation.agent, reply.input_tokens.saturating_add(reply.output_tokens));
     }
 
     pub fn forfeit(&mut self, reservation: &Reservation) {
         self.forfeited += reservation.tokens;
+        self.forfeited_cost += reservation.priced.map_or(0.0, |(_, cost)| cost as f64 / BILLION);
         self.charge(&reservation.agent, reservation.tokens);
     }
 
@@ -128,10 +150,6 @@ impl Ledger {
 
     pub fn spent_by(&self, agent: &Id) -> u64 {
         self.agents.get(agent).map_or(0, |account| account.spent)
-    }
-
-    pub fn left_in(&self, budget: &Budget) -> u64 {
-        budget.tokens.saturating_sub(self.run.spent)
     }
 
     /// A reply with no cap can pass a limit that its reservation fitted. What passes `per_execution`
@@ -160,6 +178,7 @@ impl Ledger {
         budget: &Budget,
         agent: &Agent,
         provider: &Id,
+        price: Option<Price>,
         bytes: usize,
     ) -> (Fit, Option<String>) {
         if let Some(limit) = budget.model_calls.filter(|limit| self.usage.model_calls >= *limit) {
@@ -185,6 +204,24 @@ impl Ledger {
         let (input, wanted) = (estimate_tokens(bytes), declared_cap.unwrap_or(USUAL_REPLY));
         let least = input.saturating_add(declared_cap.unwrap_or(1));
         let (mut room, mut free, mut warning) = (u64::MAX, u64::MAX, None);
+        if let Some((limit, price)) = budget.cost.zip(price) {
+            let left = limit - self.usage.cost.unwrap_or(0.0) - self.forfeited_cost;
+            // In tokens: the input, and as much output as the rest would buy.
+            let buys = |money: f64| match money - price.of(input, 0) {
+                ..0.0 => 0,
+                _ if price.output == 0.0 => u64::MAX,
+                rest => input.saturating_add((rest / price.of(0, 1)) as u64),
+            };
+            (room, free) = (buys(left), buys(left - self.reserved_cost as f64 / BILLION));
+            if room < least {
+                let message = format!(
+                    "the run's budget has {:.6} of its cost of {limit} left, too little for the next call",
+                    left.max(0.0)
+                );
+                return (Fit::NeverInRun(exceeded(message)), None);
+            }
+        }
+        let run_room = room.min(budget.tokens.saturating_sub(self.run.spent));
         for (key, limit, account) in limits {
             let Some(limit) = limit else { continue };
             let left = limit.saturating_sub(account.spent);
@@ -216,12 +253,17 @@ impl Ledger {
             }
         }
         let output = wanted.min(room - input);
-        let (tokens, squeezed_to) = (input + output, (output < wanted).then_some(output));
+        let (tokens, squeezed) = (
+            input + output,
+            (output < wanted).then_some(Squeeze { to: output, by_run: room == run_room }),
+        );
+        let priced = price.map(|price| (price, (price.of(input, output) * BILLION) as u64));
         let reservation = Reservation {
             agent: agent.id.clone(),
             provider: provider.clone(),
             tokens,
-            squeezed_to,
+            squeezed,
+            priced,
         };
         (if tokens <= free { Fit::Now(reservation) } else { Fit::Later }, warning)
     }

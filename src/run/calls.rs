@@ -3,10 +3,12 @@
 use super::budget::{Overrun, exceeded};
 use super::effect::{CallError, CallId, Outcome, Trouble};
 use super::fact::*;
+use super::grants::unlisted;
 use super::state::{CallState, Run};
 use crate::config::Millis;
 use crate::digest::Digest;
 use crate::failure::{Code, Failure};
+use crate::text::listing;
 use std::collections::HashSet;
 use std::sync::Arc;
 
@@ -17,7 +19,13 @@ impl Run {
     /// The intent of `call`, unless its result is no longer wanted.
     pub(super) fn intent(&self, call: CallId) -> Option<&Intent> {
         let conversation = self.state.steps.get(call.slot.step.0)?.conversation.as_ref()?;
-        match &conversation.call(call.slot.tool)?.state {
+        let made = conversation.call(call.slot.tool)?;
+        if let Some((_, intent)) =
+            made.hook.as_ref().filter(|(attempt, _)| *attempt == call.attempt)
+        {
+            return Some(intent);
+        }
+        match &made.state {
             CallState::Flying { attempt, intent } if *attempt == call.attempt => Some(intent),
             _ => None,
         }
@@ -29,7 +37,28 @@ impl Run {
             Outcome::Reply(reply) => self.take_reply(call, reply, &intent),
             Outcome::Printed(text) => self.record(Fact::Returned { slot: call.slot, text }),
             Outcome::Error(error) => self.take_error(call, error, &intent),
+            Outcome::Prepared(preparation) => self.take_preparation(call, preparation),
+            Outcome::Verdict(verdict) => {
+                if let Intent::Hook(point) = intent {
+                    self.take_verdict(call.slot, point, verdict);
+                }
+            }
         }
+    }
+
+    fn take_preparation(&mut self, call: CallId, mut preparation: Preparation) {
+        let step = call.slot.step;
+        let Ok(brief) = self.brief(step) else { return };
+        if let Some(id) = unlisted(&brief.agent, &preparation.tools) {
+            let listed = listing(preparation.tools.iter().map(|tool| &tool.id));
+            return self.fail(
+                step,
+                Code::McpUnavailable
+                    .because(format!("its server has no tool `{id}`; there are {listed}")),
+            );
+        }
+        preparation.tools.retain(|tool| brief.agent.holds(&tool.id));
+        self.record(Fact::Prepared { step, preparation });
     }
 
     fn take_reply(&mut self, call: CallId, mut reply: Reply, intent: &Intent) {
@@ -40,24 +69,25 @@ impl Run {
                 tool_call.id = format!("call_{}_{at}", call.attempt);
             }
         }
-        let (step, reply) = (call.slot.step, Arc::new(reply));
-        let left_in_run = self.state.ledger.left_in(&self.definition.workflow.budget);
+        let step = call.slot.step;
+        reply.by = self.brief(step).ok().and_then(|brief| self.stand_in(step, &brief));
+        let reply = Arc::new(reply);
         self.record(Fact::Replied { step, reply: reply.clone() });
         match intent {
             _ if !reply.truncated => {
                 let brief = self.brief(step).ok();
-                match brief.and_then(|brief| self.state.ledger.overrun(&brief.agent, &reply)) {
-                    Some(Overrun::Warns(warning)) => self.warn(warning),
-                    Some(Overrun::Fails(failure)) => self.fail(step, failure),
-                    None => {}
+                if let Some(Overrun::Warns(warning)) =
+                    brief.and_then(|brief| self.state.ledger.overrun(&brief.agent, &reply))
+                {
+                    self.warn(warning);
                 }
             }
-            Intent::Model(Reservation { squeezed_to: Some(cap), tokens, .. }) => {
+            Intent::Model(Reservation { squeezed: Some(Squeeze { to: cap, by_run }), .. }) => {
                 let failure = exceeded(format!(
                     "the reply was cut off at the {cap} tokens that the budget had left"
                 ));
                 // The run's budget ends the run; an agent's own fails only its step.
-                if left_in_run <= *tokens {
+                if *by_run {
                     self.agenda.exhausted = Some(failure);
                 } else {
                     self.fail(step, failure);
@@ -83,8 +113,10 @@ impl Run {
         let failures = self.conversation(slot.step).call(slot.tool).map_or(0, |call| call.failures);
         let declared = self.retries(slot.step);
         let retries = match (intent, trouble) {
-            (_, Trouble::Refused | Trouble::Stopped) | (Intent::SideEffect, Trouble::CutOff) => 0,
+            (_, Trouble::Refused | Trouble::Stopped)
+            | (Intent::SideEffect | Intent::Hook(_), Trouble::CutOff) => 0,
             (Intent::Model(_), _) => declared.unwrap_or(3),
+            (Intent::Prepare, _) => declared.unwrap_or(2),
             (Intent::Idempotent, Trouble::CutOff) => declared.unwrap_or(1),
             // A tool's error is for the model to deal with.
             (_, Trouble::Passing { .. }) if slot.tool.is_some() => 0,
@@ -97,7 +129,9 @@ impl Run {
         let cut_off = matches!(trouble, Trouble::CutOff | Trouble::Stopped);
         self.record(Fact::CallFailed { slot, error: failure.clone(), cut_off, retry_at });
         let for_a_person = matches!((intent, trouble), (Intent::SideEffect, Trouble::CutOff));
-        if retry_at.is_none() && !for_a_person {
+        let is_rescued = retry_at.is_some()
+            || (matches!(intent, Intent::Model(_)) && self.try_otherwise(slot.step, &failure));
+        if !is_rescued && !for_a_person {
             let tries = if failures > 0 {
                 format!(" (tried {} times)", failures + 1)
             } else {
@@ -105,6 +139,26 @@ impl Run {
             };
             self.give_up(slot, failure.code.because(failure.message + &tries));
         }
+    }
+
+    /// A model has failed for good. Goes on with a smaller prompt, or else with the next model.
+    fn try_otherwise(&mut self, step: StepId, failure: &Failure) -> bool {
+        let Ok(brief) = self.brief(step) else { return false };
+        if failure.code == Code::ContextExceeded && self.compact(step, &brief) {
+            return true;
+        }
+        let Some(next) = brief.agent.fallback.get(self.conversation(step).fallbacks) else {
+            return false;
+        };
+        self.warn(format!(
+            "`{}` fell back on {}/{} after {}",
+            brief.agent.id,
+            next.provider,
+            next.model.as_written(),
+            failure
+        ));
+        self.record(Fact::FellBack { step });
+        true
     }
 
     /// Doubles with each failure. The jitter comes from a hash, as the core has no random source.

@@ -2,17 +2,20 @@
 //! A command agent is the same loop with a single turn.
 
 use super::agenda::Lane;
-use super::brief::{Backing, Brief, Expectation, Granted};
-use super::budget::Fit;
+use super::brief::{Backing, Brief, Expectation};
+use super::budget::{Fit, Overrun};
 use super::fact::*;
-use super::state::{CallState, Run};
-use crate::config::Schema;
+use super::state::{CallState, Run, Turn};
+use crate::config::{Point, Schema};
 use crate::coordinator::{Roster, read_plan};
 use crate::failure::{Code, Result};
-use crate::text::{excerpt, listing};
+use crate::text::excerpt;
 use crate::{extract, limits};
-use serde_json::{Value, json};
+use serde_json::Value;
 use std::sync::Arc;
+
+/// A prompt that fills this much of a stated window is compacted.
+const NEARLY_FULL: f64 = 0.8;
 
 impl Run {
     pub(super) fn converse(&mut self, step: StepId) {
@@ -20,26 +23,67 @@ impl Run {
             Ok(brief) => brief,
             Err(failure) => return self.fail(step, failure),
         };
-        let conversation = self.conversation(step);
-        let out_of_turns = conversation.turns_used >= brief.agent.max_turns();
-        if let Some(answer) = conversation.answer().cloned() {
-            return self.conclude(step, &brief, &answer);
+        let own = Slot { step, tool: None };
+        if let Some(Turn::Reply(reply, _)) =
+            self.conversation(step).turns.last().filter(|_| !self.call(own).after.is_behind)
+            && let Some(Overrun::Fails(failure)) = self.state.ledger.overrun(&brief.agent, reply)
+        {
+            return self.fail(step, failure);
         }
-        let tools_open =
-            conversation.tool_calls.iter().any(|call| !matches!(call.state, CallState::Done));
-        if out_of_turns {
+        if !self.conversation(step).turns.is_empty()
+            && !self.is_cleared(own, Point::AfterModel, &brief, None)
+        {
+            return;
+        }
+        let conversation = self.conversation(step);
+        if let Some(answer) = conversation.answer().cloned() {
+            self.conclude(step, &brief, &answer);
+        } else if let Backing::Command { idempotent, .. } = brief.backing {
+            self.call_program(own, idempotent, || brief.content());
+        } else if conversation.turns_used >= brief.agent.max_turns() {
             // The last turn's tools are left for the next attempt: nobody would read their results.
             let message = format!(
                 "the agent used its {} turns without answering; raise `max_turns`, or fire again",
                 brief.agent.max_turns()
             );
             self.fail(step, Code::MaxTurns.because(message));
-        } else if tools_open {
-            self.run_tools(step, &brief);
-        } else if let Backing::Command { idempotent, .. } = brief.backing {
-            self.call_program(Slot { step, tool: None }, idempotent, || brief.content());
-        } else {
-            self.call_model(step, &brief);
+        } else if self.run_tools(step, &brief)
+            && !matches!(self.call(own).state, CallState::Flying { .. })
+        {
+            self.take_next_turn(step, &brief);
+        }
+    }
+
+    fn take_next_turn(&mut self, step: StepId, brief: &Brief) {
+        let (slot, conversation) = (Slot { step, tool: None }, self.conversation(step));
+        if brief.agent.loop_detection != Some(false) && conversation.is_circling() {
+            let message = "the agent kept making the same calls and getting the same results, also after being told so";
+            return if conversation.nudged {
+                self.fail(step, Code::LoopDetected.because(message))
+            } else {
+                self.record(Fact::Nudged { step })
+            };
+        }
+        if !conversation.is_prepared && (brief.mind.is_some() || !brief.servers.is_empty()) {
+            if self.is_due(slot) && self.take_room(step, Lane::Commands) {
+                self.record(Fact::CallStarted { slot, intent: Intent::Prepare });
+            }
+            return;
+        }
+        let bytes = self.prompt(step, brief).bytes;
+        let fullness = Run::fullness(brief, bytes);
+        if fullness > NEARLY_FULL && self.call(slot).hook.is_none() && self.compact(step, brief) {
+            return;
+        }
+        if fullness > 1.0 {
+            let message = format!(
+                "the prompt fills {:.0}% of `context.window`, and nothing more can be compacted",
+                fullness * 100.0
+            );
+            return self.fail(step, Code::ContextExceeded.because(message));
+        }
+        if self.is_cleared(slot, Point::BeforeModel, brief, None) {
+            self.call_model(step, brief, bytes);
         }
     }
 
@@ -48,9 +92,8 @@ impl Run {
         let is_model = matches!(brief.backing, Backing::Model { .. });
         let output = match &brief.expects {
             Expectation::Plan(_) => read_plan(answer, Roster::of(self.node(step))).map(|_| None),
-            Expectation::Json(schema) => {
-                structured(answer, schema).map(|value| Some(Output::Json(Arc::new(value))))
-            }
+            Expectation::Json(schema) => structured(answer, schema, is_model)
+                .map(|value| Some(Output::Json(Arc::new(value)))),
             // After a tool call, having nothing to add is an answer.
             Expectation::Text
                 if is_model
@@ -78,34 +121,30 @@ impl Run {
     }
 
     /// Whether the call is to be made now. If it is to be made later, this sets the timer.
-    fn is_due(&mut self, slot: Slot, lane: Lane) -> bool {
-        let now = self.agenda.now;
-        match self.conversation_mut(slot.step).call_mut(slot.tool).state {
-            CallState::Flying { .. } | CallState::Done => return false,
-            CallState::Due(at) if at > now => {
+    fn is_due(&mut self, slot: Slot) -> bool {
+        match self.call(slot).state {
+            CallState::Due(at) if at > self.agenda.now => {
                 self.agenda.retries.insert((at, slot.step));
-                return false;
+                false
             }
-            CallState::Due(_) | CallState::Unknown(_) => {}
+            CallState::Due(_) | CallState::Unknown(_) => true,
+            CallState::Flying { .. } | CallState::Delegated(_) | CallState::Done => false,
         }
-        let has_room = self.has_room(&lane);
-        if !has_room {
-            self.hold(slot.step, lane);
-        }
-        has_room
     }
 
-    fn call_model(&mut self, step: StepId, brief: &Brief) {
-        let (slot, Backing::Model { provider, .. }) = (Slot { step, tool: None }, &brief.backing)
-        else {
-            return;
-        };
-        if !self.is_due(slot, Lane::Provider(provider.clone())) {
+    fn call_model(&mut self, step: StepId, brief: &Brief, bytes: usize) {
+        let (slot, (provider, model)) = (Slot { step, tool: None }, self.model_of(step, brief));
+        if !self.is_due(slot) || !self.take_room(step, Lane::Provider(provider.clone())) {
             return;
         }
-        let bytes = brief.bytes + self.conversation(step).bytes;
-        let (fit, warning) =
-            self.state.ledger.fit(&self.definition.workflow.budget, &brief.agent, provider, bytes);
+        let price = self.definition.providers[provider].prices.get(model).copied();
+        let (fit, warning) = self.state.ledger.fit(
+            &self.definition.workflow.budget,
+            &brief.agent,
+            provider,
+            price,
+            bytes,
+        );
         warning.into_iter().for_each(|warning| self.warn(warning));
         match fit {
             Fit::Now(reservation) => {
@@ -121,96 +160,33 @@ impl Run {
     }
 
     /// Starts a command or tool, unless that could repeat a side effect: then it asks.
-    fn call_program(&mut self, slot: Slot, idempotent: bool, content: impl FnOnce() -> Value) {
-        if let CallState::Unknown(cause) =
-            &self.conversation_mut(slot.step).call_mut(slot.tool).state
+    pub(super) fn call_program(
+        &mut self,
+        slot: Slot,
+        idempotent: bool,
+        content: impl FnOnce() -> Value,
+    ) {
+        if let CallState::Unknown(cause) = &self.call(slot).state
             && !idempotent
         {
-            let cause = excerpt(cause, 200);
-            let tool = slot.tool.map(|at| {
-                format!(
-                    "the call to `{}` by ",
-                    self.conversation(slot.step).requested_tools()[at].name
-                )
-            });
-            let (tool, label) = (tool.unwrap_or_default(), excerpt(self.label(slot.step), 80));
-            self.ask(
-                slot,
-                Question::UnknownOutcome,
-                format!("{tool}`{label}` may have taken effect ({cause}). Run it again?"),
-                content(),
-            );
-        } else if self.is_due(slot, Lane::Commands) {
+            let tool = slot
+                .tool
+                .map(|_| format!("the call to `{}` by ", self.tool_call(slot).name))
+                .unwrap_or_default();
+            let (label, cause) = (excerpt(self.label(slot.step), 80), excerpt(cause, 200));
+            let message = format!("{tool}`{label}` may have taken effect ({cause}). Run it again?");
+            self.ask(slot, DecisionKind::UnknownOutcome, message, content(), None);
+        } else if self.is_due(slot) && self.take_room(slot.step, Lane::Commands) {
             self.record(Fact::CallStarted {
                 slot,
                 intent: if idempotent { Intent::Idempotent } else { Intent::SideEffect },
             });
         }
     }
-
-    /// Calls run together, except that one with a side effect runs alone and in its place.
-    fn run_tools(&mut self, step: StepId, brief: &Brief) {
-        let mut others_open = false;
-        for at in 0..self.conversation(step).tool_calls.len() {
-            let (slot, conversation) = (Slot { step, tool: Some(at) }, self.conversation(step));
-            match conversation.tool_calls[at].state {
-                CallState::Done => continue,
-                CallState::Flying { intent: Intent::SideEffect, .. } => return,
-                CallState::Flying { .. } => {
-                    others_open = true;
-                    continue;
-                }
-                CallState::Due(_) | CallState::Unknown(_) => {}
-            }
-            let (tool, arguments) =
-                match self.check_tool_call(brief, &conversation.requested_tools()[at]) {
-                    Ok(checked) => checked,
-                    Err(failure) => {
-                        self.give_up(slot, failure);
-                        continue;
-                    }
-                };
-            if tool.is_idempotent() || !others_open {
-                self.call_program(
-                    slot,
-                    tool.is_idempotent(),
-                    || json!({"tool": tool.spec.name, "arguments": arguments}),
-                );
-            }
-            if !tool.is_idempotent() {
-                return;
-            }
-            others_open = true;
-        }
-    }
-
-    pub(super) fn check_tool_call<'b>(
-        &self,
-        brief: &'b Brief,
-        call: &ToolCall,
-    ) -> Result<(&'b Granted, Value)> {
-        let refuse = |message: String| Code::ToolFailed.because(message);
-        let tool =
-            brief.tools().iter().find(|tool| *tool.spec.name == *call.name).ok_or_else(|| {
-                let names = listing(brief.tools().iter().map(|tool| &tool.spec.name));
-                refuse(format!(
-                    "there is no tool `{}` for this agent; it has {names}",
-                    excerpt(&call.name, 80)
-                ))
-            })?;
-        let written = if call.arguments.trim().is_empty() { "{}" } else { &call.arguments };
-        let arguments = serde_json::from_str(written)
-            .map_err(|error| refuse(format!("the arguments are not JSON: {error}")))?;
-        limits::check_depth("the arguments", &arguments)?;
-        tool.spec.parameters.check(&arguments).map_err(|faults| {
-            refuse(format!("the arguments do not fit the tool's schema: {faults}"))
-        })?;
-        self.tool_command(tool, &arguments)?;
-        Ok((tool, arguments))
-    }
 }
 
-fn structured(answer: &str, schema: &Schema) -> Result<Value> {
+/// A model's JSON may be wrapped in prose. A program's may not.
+fn structured(answer: &str, schema: &Schema, is_model: bool) -> Result<Value> {
     let check = |value: Value| {
         limits::check_depth("the output", &value).map_err(|failure| failure.message)?;
         schema
@@ -218,7 +194,12 @@ fn structured(answer: &str, schema: &Schema) -> Result<Value> {
             .map(|()| value)
             .map_err(|faults| format!("it does not fit the output schema: {faults}"))
     };
-    let found = extract::json_values(answer).and_then(|values| {
+    let whole = || {
+        serde_json::from_str(answer.trim_start_matches('\u{feff}'))
+            .map(|value| vec![value])
+            .map_err(|error| format!("the output is not JSON ({error})"))
+    };
+    let found = if is_model { extract::json_values(answer) } else { whole() }.and_then(|values| {
         let mut checked = values.into_iter().map(check);
         let likeliest = checked.next().unwrap_or(Err(String::new()));
         likeliest.or_else(|faults| checked.find_map(Result::ok).ok_or(faults))

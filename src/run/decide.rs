@@ -3,7 +3,7 @@
 use super::effect::{CallId, Outcome};
 use super::fact::*;
 use super::state::Run;
-use crate::config::{Definition, EventName, Millis};
+use crate::config::{Definition, EventName, Millis, Policy};
 use crate::digest::Digest;
 use crate::failure::{Code, Failure};
 use std::sync::Arc;
@@ -50,7 +50,11 @@ impl Run {
     }
 
     /// An input that no longer applies, such as a repeated result, gives no facts.
-    pub fn decide(&mut self, input: Input, now: Millis) -> Record {
+    pub fn decide(&mut self, input: Input, now: Millis, policy: &Arc<Policy>) -> Record {
+        if !Arc::ptr_eq(&self.agenda.policy, policy) {
+            self.agenda.policy = policy.clone();
+            self.look_at_every_step();
+        }
         // The clock may be set back; the journal's time never is.
         let now = now.max(self.state.active_at);
         self.agenda.now = now;
@@ -210,39 +214,6 @@ impl Run {
     pub(super) fn warn(&mut self, warning: String) {
         if !self.state.warnings.contains(&warning) {
             self.record(Fact::Warned(warning));
-        }
-    }
-
-    pub(super) fn ask(
-        &mut self,
-        slot: Slot,
-        kind: Question,
-        message: String,
-        content: serde_json::Value,
-    ) {
-        if !self.state.decisions.contains_key(&slot) {
-            let id = DecisionId(self.state.decisions_asked + 1);
-            self.record(Fact::Asked(Decision { id, slot, kind, message, content }));
-        }
-    }
-
-    fn take_answer(&mut self, decision: DecisionId, approve: bool, answer: Option<String>) {
-        let Some(&Decision { slot, kind, .. }) = self.decision(decision) else { return };
-        let reason = answer.as_ref().map(|answer| format!(": {answer}")).unwrap_or_default();
-        self.record(Fact::Answered { decision, approve, answer });
-        match kind {
-            _ if approve => {}
-            Question::Redo => self.fail(
-                slot.step,
-                Code::Rejected
-                    .because(format!("a person chose not to start the step over{reason}")),
-            ),
-            Question::UnknownOutcome => {
-                let message = format!(
-                    "the call was cut off and may have taken effect; a person chose not to run it again{reason}"
-                );
-                self.give_up(slot, Code::OutcomeUnknown.because(message));
-            }
         }
     }
 }

@@ -1,10 +1,15 @@
 //! What the machine asks of the outside world, and what comes back.
 
-use super::brief::{Backing, Expectation, Implementation};
+use super::brief::{Backing, Brief};
 use super::fact::*;
+use super::grants::Implementation;
+use super::remember::Mind;
 use super::state::Run;
 pub use super::{budget::estimate_tokens, state::Turn};
-use crate::config::{Duration, Env, Id, Millis, Provider, Sampling, Schema, WebSearch};
+use crate::config::{
+    Agent, Builtin, Duration, Env, Hook, Id, McpServer, Millis, Point, Provider, Sampling, Schema,
+    Tool, WebSearch,
+};
 use crate::digest::Digest;
 use crate::failure::Failure;
 use crate::text::Text;
@@ -20,63 +25,106 @@ pub struct CallId {
 
 pub enum Effect {
     Model(Box<ModelCall>),
-    Command(CommandCall),
-    Search(SearchCall),
+    Job(Caller, Box<Job>),
 }
 
 pub struct ModelCall {
     pub provider_name: Id,
     pub provider: Arc<Provider>,
     pub model: String,
+    pub prompt: Prompt,
+    pub sampling: Sampling,
+    pub max_tokens: Option<u64>,
+    pub timeout: Duration,
+}
+
+/// In the order in which it is sent.
+#[derive(Default)]
+pub struct Prompt {
     pub system: Option<Text>,
+    /// A session's earlier messages, each with its answer.
+    pub history: Vec<(Text, Text)>,
     pub message: Text,
     pub turns: Vec<Turn>,
     pub tools: Vec<ToolSpec>,
     pub schema: Option<Value>,
-    pub sampling: Sampling,
-    pub max_tokens: Option<u64>,
-    /// The size of all the text that is sent.
+    /// The size of it all.
     pub bytes: usize,
-    pub timeout: Duration,
 }
 
 #[derive(Clone, Debug)]
 pub struct ToolSpec {
-    pub name: Id,
+    pub name: String,
     pub description: String,
     pub parameters: Schema,
 }
 
-pub struct CommandCall {
-    pub owner: Owner,
-    pub arguments: Vec<String>,
-    pub stdin: Text,
-    pub env: Env,
+/// On whose behalf a job is done.
+#[derive(Clone)]
+pub struct Caller {
     pub run: RunId,
     pub request: Arc<Request>,
-    /// The same for every attempt at this call.
-    pub idempotency_key: Digest,
+    /// The idempotency key: the same for every attempt at this call.
+    pub key: Digest,
     /// What a partial dependency lacks.
     pub missing: Option<String>,
     pub timeout: Duration,
 }
 
-/// Where to find today's credentials for a command.
-pub enum Owner {
-    Agent(Id),
-    Tool(Id),
+pub enum Job {
+    /// `agent` says where to find today's credentials.
+    Command {
+        agent: Id,
+        line: Vec<String>,
+        stdin: Text,
+        env: Env,
+    },
+    /// With its command line, unless it is an `http` tool.
+    Tool {
+        tool: Arc<Tool>,
+        line: Option<Vec<String>>,
+        arguments: Value,
+    },
+    Mcp {
+        server: Arc<McpServer>,
+        tool: String,
+        arguments: Value,
+    },
+    Builtin {
+        tool: Builtin,
+        arguments: Value,
+        agent: Arc<Agent>,
+        search: Option<Arc<WebSearch>>,
+    },
+    Memory {
+        tool: Builtin,
+        arguments: Value,
+        mind: Mind,
+    },
+    /// With a `cue`, also looks up the session and what bears on it.
+    Prepare {
+        servers: Vec<Arc<McpServer>>,
+        mind: Option<Mind>,
+        cue: Option<Text>,
+    },
+    Screen(Screening),
 }
 
-pub struct SearchCall {
-    pub search: Option<Arc<WebSearch>>,
-    pub query: String,
-    pub timeout: Duration,
+pub struct Screening {
+    pub hooks: Vec<Arc<Hook>>,
+    pub policy: Digest,
+    pub point: Point,
+    pub call: Value,
+    /// The tool's, which replaced arguments must fit.
+    pub parameters: Option<Schema>,
 }
 
 #[derive(Clone, Debug)]
 pub enum Outcome {
     Reply(Reply),
     Printed(Text),
+    Prepared(Preparation),
+    Verdict(Verdict),
     Error(CallError),
 }
 
@@ -130,79 +178,73 @@ impl Record {
 impl Run {
     /// How to make `call`, unless its result is no longer wanted.
     pub fn effect(&mut self, call: CallId) -> Option<Effect> {
-        let squeezed_to = if let Intent::Model(reservation) = self.intent(call)? {
-            reservation.squeezed_to
-        } else {
-            None
-        };
-        let Slot { step, tool } = call.slot;
-        let brief = self.brief(step).ok()?;
-        let (conversation, timeout) = (self.conversation(step), brief.agent.call_timeout());
-        let command = |owner, arguments, stdin, env: &Env| {
-            let place = format!("{}.{tool:?}", conversation.turns.len());
-            Effect::Command(CommandCall {
-                owner,
-                arguments,
-                stdin,
-                env: env.clone(),
-                run: self.id,
-                request: self.request.clone(),
-                idempotency_key: Digest::of([conversation.seed.bytes(), place.as_bytes()]),
-                missing: brief.missing.clone(),
-                timeout,
-            })
-        };
-        Some(match (tool, &brief.backing) {
-            (Some(at), _) => {
-                let (tool, arguments) =
-                    self.check_tool_call(&brief, &conversation.requested_tools()[at]).ok()?;
-                match &tool.implementation {
-                    Implementation::Command(declared) => {
-                        let line = self.tool_command(tool, &arguments).ok()?;
-                        command(
-                            Owner::Tool(declared.id.clone()),
-                            line,
-                            arguments.to_string().into(),
-                            &declared.env,
-                        )
-                    }
-                    Implementation::WebSearch => {
-                        let query = arguments["query"].as_str().unwrap_or_default().to_owned();
-                        Effect::Search(SearchCall {
-                            search: self.definition.web_search.clone(),
-                            query,
-                            timeout,
-                        })
-                    }
-                }
-            }
-            (None, Backing::Command { arguments, env, .. }) => command(
-                Owner::Agent(brief.agent.id.clone()),
-                arguments.clone(),
-                brief.message.clone(),
-                env,
-            ),
-            (None, Backing::Model { provider, model, system, tools }) => {
-                let sampling = brief.agent.sampling.clone().unwrap_or_default();
-                Effect::Model(Box::new(ModelCall {
+        let (intent, slot) = (self.intent(call)?.clone(), call.slot);
+        let brief = self.brief(slot.step).ok()?;
+        let timeout = brief.agent.call_timeout();
+        let job = match (intent, &brief.backing) {
+            (Intent::Model(reservation), _) => {
+                let ((provider, model), sampling) = (
+                    self.model_of(slot.step, &brief),
+                    brief.agent.sampling.clone().unwrap_or_default(),
+                );
+                return Some(Effect::Model(Box::new(ModelCall {
                     provider_name: provider.clone(),
                     provider: self.definition.providers[provider].clone(),
-                    model: model.clone(),
-                    system: system.clone(),
-                    message: brief.message.clone(),
-                    turns: conversation.turns.clone(),
-                    tools: tools.iter().map(|tool| tool.spec.clone()).collect(),
-                    schema: match &brief.expects {
-                        Expectation::Text => None,
-                        Expectation::Json(schema) => Some(schema.json().clone()),
-                        Expectation::Plan(schema) => Some(schema.clone()),
-                    },
-                    max_tokens: squeezed_to.or(sampling.max_tokens.map(u64::from)),
+                    model: model.to_owned(),
+                    prompt: self.prompt(slot.step, &brief),
+                    max_tokens: reservation
+                        .squeezed
+                        .map(|squeeze| squeeze.to)
+                        .or(sampling.max_tokens.map(u64::from)),
                     sampling,
-                    bytes: brief.bytes + conversation.bytes,
                     timeout,
-                }))
+                })));
             }
+            (Intent::Hook(point), _) => Job::Screen(self.screening(slot, point, &brief)),
+            (Intent::Prepare, _) => {
+                let cue = self.conversation(slot.step).is_new().then(|| brief.message.clone());
+                Job::Prepare { servers: brief.servers.clone(), mind: brief.mind.clone(), cue }
+            }
+            (_, Backing::Command { arguments, env, .. }) => Job::Command {
+                agent: brief.agent.id.clone(),
+                line: arguments.clone(),
+                stdin: brief.message.clone(),
+                env: env.clone(),
+            },
+            (_, Backing::Model { .. }) => self.tool_job(slot, &brief)?,
+        };
+        let caller = Caller {
+            run: self.id,
+            request: self.request.clone(),
+            key: self.call_key(slot),
+            missing: brief.missing.clone(),
+            timeout,
+        };
+        Some(Effect::Job(caller, Box::new(job)))
+    }
+
+    fn tool_job(&self, slot: Slot, brief: &Brief) -> Option<Job> {
+        let (granted, arguments) = self.check_tool_call(brief, slot).ok()?;
+        Some(match &granted.implementation {
+            Implementation::Declared(tool) => Job::Tool {
+                tool: tool.clone(),
+                line: self.tool_command(granted, &arguments).ok()?,
+                arguments,
+            },
+            Implementation::Mcp { server, .. } => Job::Mcp {
+                server: server.clone(),
+                tool: granted.id.split_once('.')?.1.to_owned(),
+                arguments,
+            },
+            &Implementation::Builtin(tool) if tool.is_for_memory() => {
+                Job::Memory { tool, arguments, mind: brief.mind.clone()? }
+            }
+            &Implementation::Builtin(tool) => Job::Builtin {
+                tool,
+                arguments,
+                agent: brief.agent.clone(),
+                search: self.definition.web_search.clone(),
+            },
         })
     }
 }

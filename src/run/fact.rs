@@ -1,7 +1,7 @@
 //! What a journal holds. These types are the stored format: fields may be added with a default,
 //! and nothing may be renamed without a new format version.
 
-use crate::config::{EventName, Id, Millis};
+use crate::config::{Duration, EventName, Id, Millis, Point, Price, Schema};
 use crate::coordinator::Task;
 use crate::digest::Digest;
 use crate::failure::Failure;
@@ -125,6 +125,39 @@ pub enum Fact {
     Corrected {
         step: StepId,
         text: Text,
+    },
+
+    /// The model is told that it is repeating itself.
+    Nudged {
+        step: StepId,
+    },
+    /// What the step needs from outside before its next model call.
+    Prepared {
+        step: StepId,
+        preparation: Preparation,
+    },
+    Screened {
+        slot: Slot,
+        point: Point,
+        verdict: Verdict,
+    },
+    /// The latest reply was denied, and is no part of the conversation.
+    Retracted {
+        step: StepId,
+    },
+    Compacted {
+        step: StepId,
+        how: Compaction,
+    },
+    /// The step goes on with its next `fallback`.
+    FellBack {
+        step: StepId,
+    },
+    /// By the `emit_event` tool.
+    Published {
+        step: StepId,
+        name: EventName,
+        payload: Text,
     },
 
     Asked(Decision),
@@ -257,6 +290,60 @@ pub enum Work {
         task: Arc<Task>,
     },
     Synthesis,
+    /// `tool` is the parent's call that waits for it.
+    Delegate {
+        agent: Id,
+        task: Text,
+        tool: usize,
+    },
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Preparation {
+    pub tools: Vec<McpTool>,
+    /// The core blocks, as they are shown.
+    pub core: Text,
+    /// These two are looked up only for a conversation's first call.
+    pub recalled: Text,
+    pub history: Vec<(Text, Text)>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct McpTool {
+    /// `SERVER.TOOL`.
+    pub id: String,
+    pub description: String,
+    pub parameters: Schema,
+    pub read_only: bool,
+    pub idempotent: bool,
+}
+
+/// What the hooks made of a call, all together.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Verdict {
+    /// Of the hooks that there were.
+    pub policy: Digest,
+    pub deny: Option<String>,
+    pub ask: Option<Doubt>,
+    pub value: Option<Value>,
+}
+
+/// A reason to ask a person.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Doubt {
+    pub reason: String,
+    pub timeout: Option<Duration>,
+}
+
+/// Each names a turn by its position.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Compaction {
+    ShrinkBefore(usize),
+    /// The next reply is the summary.
+    SummarizeBefore(usize),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -267,6 +354,9 @@ pub enum Intent {
     Idempotent,
     /// One that may not.
     SideEffect,
+    /// Reading memory, and listing the tools of MCP servers.
+    Prepare,
+    Hook(Point),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -274,9 +364,19 @@ pub struct Reservation {
     pub agent: Id,
     pub provider: Id,
     pub tokens: u64,
-    /// The output cap, where a budget rather than `max_tokens` sets it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub squeezed_to: Option<u64>,
+    pub squeezed: Option<Squeeze>,
+    /// The model's price, and the most that the call should cost, in billionths.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub priced: Option<(Price, u64)>,
+}
+
+/// An output cap that a budget sets, rather than `max_tokens`.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Squeeze {
+    pub to: u64,
+    /// The budget is the run's, not the agent's own.
+    pub by_run: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -290,6 +390,9 @@ pub struct Reply {
     pub opaque: Map<String, Value>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub truncated: bool,
+    /// The fallback that wrote it, if it was not the agent's own model.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
     pub input_tokens: u64,
     pub output_tokens: u64,
 }
@@ -319,15 +422,25 @@ impl fmt::Display for DecisionId {
 pub struct Decision {
     pub id: DecisionId,
     pub slot: Slot,
-    pub kind: Question,
+    pub kind: DecisionKind,
     pub message: String,
     /// Exactly what approval would run.
     pub content: Value,
+    /// Where an approval is needed.
+    #[serde(default)]
+    pub point: Option<Point>,
+    /// Passing it is a rejection.
+    #[serde(default)]
+    pub deadline: Option<Millis>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Question {
+pub enum DecisionKind {
+    /// A tool or a hook wants a person's word.
+    Approval,
+    /// By the `ask_human` tool.
+    Question,
     /// A call with a side effect was cut off.
     UnknownOutcome,
     /// A step that has had a side effect would start over.

@@ -79,6 +79,7 @@ impl Run {
                 self.with_outputs(task.description.clone(), &self[node].needs)
             }
             (Work::Task { task, .. }, _) => self.with_outputs(task.description.clone(), needs),
+            (Work::Delegate { task, .. }, _) => return Ok(task.to_string()),
             (Work::Synthesis, _) => {
                 let mut text = String::new();
                 add_section(&mut text, "Goal", &self.goal_of(node)?);

@@ -35,6 +35,8 @@ impl Run {
                         .iter()
                         .map(|name| (position + 1, name, self.payload(*step).into_owned())),
                 );
+            } else if let Fact::Published { name, payload, .. } = fact {
+                all.push((position + 1, name, payload.to_string()));
             }
         }
         all
@@ -69,8 +71,8 @@ impl Run {
                     json!({"node": node(*step), "route": route, "reason": reason}).to_string(),
                 ));
             }
-            Fact::CallFailed { slot, error, retry_at: Some(_), .. } => {
-                return Some(("retry", None, json!({"node": node(slot.step), "task": self.task_id(slot.step), "error": error}).to_string()));
+            Fact::CallFailed { slot, error, retry_at: Some(at), .. } => {
+                return Some(("retry", None, json!({"node": node(slot.step), "task": self.task_id(slot.step), "error": error, "wait_ms": at.saturating_sub(self.state.active_at)}).to_string()));
             }
             Fact::StepStarted { step, .. } => (*step, Status::Running, "started"),
             Fact::StepEnded { step, status: Status::Skipped, .. } => {

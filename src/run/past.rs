@@ -4,7 +4,7 @@ use super::fact::{Status, Work};
 use super::state::{Conversation, Step};
 use crate::coordinator::Task;
 use crate::digest::Digest;
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use std::sync::Arc;
 
 #[derive(Debug, Default)]
@@ -15,11 +15,23 @@ pub(super) struct Past {
     by_print: IndexMap<Digest, Vec<usize>>,
     /// The tasks that had begun, by key.
     tasks: IndexMap<Digest, Arc<Task>>,
+    /// Of every step that there has been, begun or not.
+    identities: IndexSet<Digest>,
+    /// The identities of those that had a side effect, by their node's key.
+    acted: IndexMap<Digest, IndexSet<Digest>>,
 }
 
 impl Past {
     pub fn absorb(&mut self, steps: Vec<Step>) {
+        let node_keys: Vec<_> =
+            steps.iter().take_while(|step| step.parent.is_none()).map(|node| node.key).collect();
         for step in steps {
+            self.identities.insert(step.identity());
+            if !matches!(step.work, Work::Delegate { .. })
+                && step.conversation.as_ref().is_some_and(|conversation| conversation.effects > 0)
+            {
+                self.acted.entry(node_keys[step.node.0]).or_default().insert(step.identity());
+            }
             let Some(mut conversation) = step.conversation else { continue };
             conversation.reused = step.status == Status::Completed;
             if let Work::Task { task, .. } = step.work {
@@ -54,6 +66,22 @@ impl Past {
 
     pub fn had_side_effect(&self, key: Digest) -> bool {
         self.under(self.by_key.get(&key)).any(|(_, conversation)| conversation.effects > 0)
+    }
+
+    pub fn knows(&self, identity: Digest) -> bool {
+        self.identities.contains(&identity)
+    }
+
+    /// Whether a side effect was had by a step that is gone: one of `node`'s, or of a node that is gone.
+    pub fn has_orphan(&self, node: Digest, steps: &[Step]) -> bool {
+        if self.acted.is_empty() {
+            return false;
+        }
+        let present: IndexSet<_> = steps.iter().map(Step::identity).collect();
+        let is_orphaned = |(home, acted): (&Digest, &IndexSet<Digest>)| {
+            !present.contains(home) || (*home == node && !acted.is_subset(&present))
+        };
+        self.acted.iter().any(is_orphaned)
     }
 
     pub fn task(&self, key: Digest) -> Option<&Task> {

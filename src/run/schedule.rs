@@ -1,6 +1,7 @@
 //! The one graph scheduler, for nodes and tasks alike. A completion costs its own out-edges.
 
 use super::agenda::Lane;
+use super::brief::Brief;
 use super::fact::*;
 use super::state::Run;
 use crate::config::Role;
@@ -38,9 +39,11 @@ impl Run {
         }
     }
 
-    pub(super) fn has_room(&self, lane: &Lane) -> bool {
+    fn has_room(&self, lane: &Lane) -> bool {
         let in_use = || self.state.ledger.in_flight(lane);
-        let stopping = self.agenda.draining || self.agenda.exhausted.is_some();
+        let stopping = self.agenda.draining
+            || self.agenda.exhausted.is_some()
+            || self.agenda.policy.is_incomplete;
         !stopping
             && match lane {
                 Lane::Provider(name) => {
@@ -55,6 +58,15 @@ impl Run {
             }
     }
 
+    /// Whether the step may use `lane` now. If not, it is looked at again when it may.
+    pub(super) fn take_room(&mut self, step: StepId, lane: Lane) -> bool {
+        let has_room = self.has_room(&lane);
+        if !has_room {
+            self.hold(step, lane);
+        }
+        has_room
+    }
+
     pub(super) fn hold(&mut self, step: StepId, lane: Lane) {
         let priority = self[step].task().map_or(0, |task| task.priority);
         self.agenda.held.entry(lane).or_default().insert((Reverse(priority), step));
@@ -64,9 +76,11 @@ impl Run {
     fn advance(&mut self, step: StepId) {
         match (self[step].status, self[step].deadline) {
             (Status::Pending, _) => self.consider(step),
-            (Status::Running, Some(deadline))
-                if deadline <= self.agenda.now && !self.has_answer(step) =>
-            {
+            (Status::Running, Some(deadline)) if deadline <= self.agenda.now => {
+                // An answer that has just come in is paid for.
+                if self.has_answer(step) {
+                    self.converse(step);
+                }
                 let limit =
                     self.timeout(step).map(|limit| format!(" of {limit}")).unwrap_or_default();
                 self.abort(
@@ -76,10 +90,11 @@ impl Run {
             }
             (Status::Running, deadline) => {
                 self.agenda.deadlines.extend(deadline.map(|deadline| (deadline, step)));
-                if self[step].conversation.is_some() {
-                    self.converse(step)
-                } else {
-                    self.coordinate(step)
+                self.watch_decisions(step);
+                match self[step].conversation {
+                    _ if self[step].status.has_ended() => {}
+                    Some(_) => self.converse(step),
+                    None => self.coordinate(step),
                 }
             }
             _ => {}
@@ -94,7 +109,7 @@ impl Run {
         if let Some(reason) = self.reason_to_skip(step) {
             self.end(step, Status::Skipped, None, Some(reason));
         } else if self[step].unmet == 0 {
-            match self[step].parent {
+            match self[step].parent.filter(|&parent| self[parent].conversation.is_none()) {
                 Some(parent) => self.hold(step, Lane::Team(parent)),
                 None => self.start(step),
             }
@@ -138,20 +153,47 @@ impl Run {
             Ok(brief) => brief,
             Err(failure) => return self.fail(step, failure),
         };
-        let (key, past) = (self[step].key, &self.state.past);
-        let from = past.find(key, brief.print);
+        let from = self.state.past.find(self[step].key, brief.print);
         if from.is_none()
-            && past.had_side_effect(key)
-            && !brief.is_idempotent()
             && !self[step].may_redo
+            && let Some(why) = self.reason_to_doubt(step, &brief)
         {
-            let label = excerpt(self.label(step), 80);
-            let message = format!(
-                "`{label}` has changed, but it has already had a side effect, or may have. Start it over?"
+            let message = format!("`{}` {why}. Start it?", excerpt(self.label(step), 80));
+            return self.ask(
+                Slot { step, tool: None },
+                DecisionKind::Redo,
+                message,
+                brief.content(),
+                None,
             );
-            return self.ask(Slot { step, tool: None }, Question::Redo, message, brief.content());
         }
         self.record(Fact::StepStarted { step, print: Some(brief.print), from, deadline });
+    }
+
+    /// Why starting the step afresh could repeat a side effect.
+    fn reason_to_doubt(&mut self, step: StepId, brief: &Brief) -> Option<&'static str> {
+        let (past, node) = (&self.state.past, self[step].node);
+        if !self.state.resumed || brief.is_idempotent() {
+            return None;
+        }
+        if past.had_side_effect(self[step].key) {
+            return Some("has changed, but it has already had a side effect, or may have");
+        }
+        if !brief.can_act()
+            || past.knows(self[step].identity())
+            || matches!(self[step].work, Work::Delegate { .. })
+        {
+            return None;
+        }
+        let node_key = self[node].key;
+        let has_orphan = *self
+            .agenda
+            .orphans
+            .entry(node)
+            .or_insert_with(|| past.has_orphan(node_key, &self.state.steps));
+        has_orphan.then_some(
+            "is new, and may be a step that has already had a side effect, moved or renamed",
+        )
     }
 
     pub(super) fn end(
@@ -168,7 +210,14 @@ impl Run {
     }
 
     pub(super) fn fail(&mut self, step: StepId, failure: Failure) {
+        self.abort_children(step, &failure);
         self.end(step, Status::Failed, None, Some(failure));
+    }
+
+    fn abort_children(&mut self, step: StepId, failure: &Failure) {
+        for child in self[step].children.clone() {
+            self.abort(child, failure);
+        }
     }
 
     /// Ends a step and all that is under it. What had not started is skipped.
@@ -176,9 +225,7 @@ impl Run {
         if self[step].status.has_ended() {
             return;
         }
-        for child in self[step].children.clone() {
-            self.abort(child, failure);
-        }
+        self.abort_children(step, failure);
         let status = match (self[step].status, failure.code) {
             (Status::Pending, _) => Status::Skipped,
             (_, Code::Cancelled) => Status::Cancelled,

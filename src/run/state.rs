@@ -4,7 +4,7 @@ use super::agenda::Agenda;
 use super::budget::{Ledger, Usage};
 use super::fact::*;
 use super::past::Past;
-use crate::config::{Definition, Millis, Node};
+use crate::config::{Definition, Millis, Node, Point};
 use crate::digest::Digest;
 use crate::failure::Failure;
 use crate::text::Text;
@@ -90,8 +90,6 @@ pub struct Conversation {
     /// Idempotency keys derive from this.
     pub seed: Digest,
     pub turns: Vec<Turn>,
-    /// The size of `turns`, for estimates.
-    pub bytes: usize,
     pub own_call: Call,
     /// One for each tool call of the latest turn.
     pub tool_calls: Vec<Call>,
@@ -102,6 +100,24 @@ pub struct Conversation {
     /// Replies and corrections in this attempt.
     pub turns_used: u32,
     pub corrections: u32,
+    pub nudged: bool,
+    /// How many models this attempt has given up on.
+    pub fallbacks: usize,
+    /// The next four are up to date.
+    pub is_prepared: bool,
+    pub listed_tools: Vec<McpTool>,
+    pub core: Text,
+    pub recalled: Text,
+    /// The session's earlier exchanges.
+    pub history: Vec<(Text, Text)>,
+    /// The results of the turns before this are sent cut short.
+    pub shrunk: usize,
+    /// `summary` is sent in place of the turns before this.
+    pub summarized: usize,
+    pub summary: Option<Text>,
+    /// The next call summarizes the turns before this.
+    pub summarizing: Option<usize>,
+    pub compactions: u32,
     /// It had completed in an earlier attempt, and has made no call since.
     pub reused: bool,
     pub usage: Usage,
@@ -126,6 +142,33 @@ impl Turn {
 pub struct Call {
     pub state: CallState,
     pub failures: u32,
+    /// The attempt and intent of a consultation of the hooks that is under way.
+    pub hook: Option<(u64, Intent)>,
+    pub before: Gate,
+    pub after: Gate,
+}
+
+/// What has been decided at one hook point.
+#[derive(Debug, Default)]
+pub struct Gate {
+    /// Of the hooks that last passed it.
+    pub policy: Option<Digest>,
+    pub ask: Option<Doubt>,
+    /// What a hook put in place of the arguments or the message.
+    pub value: Option<serde_json::Value>,
+    pub approved: bool,
+    /// The step has gone on from here, so a new hook comes too late.
+    pub is_behind: bool,
+}
+
+impl Call {
+    pub fn gate(&self, point: Point) -> &Gate {
+        if point.is_before() { &self.before } else { &self.after }
+    }
+
+    pub fn gate_mut(&mut self, point: Point) -> &mut Gate {
+        if point.is_before() { &mut self.before } else { &mut self.after }
+    }
 }
 
 #[derive(Debug)]
@@ -139,6 +182,7 @@ pub enum CallState {
     },
     /// Cut off, with a side effect that may have happened. Holds the cause.
     Unknown(String),
+    Delegated(StepId),
     Done,
 }
 
@@ -158,6 +202,11 @@ impl Conversation {
             None => &mut self.own_call,
             Some(at) => &mut self.tool_calls[at],
         }
+    }
+
+    /// The model has not answered yet.
+    pub fn is_new(&self) -> bool {
+        self.turns.is_empty() && self.summary.is_none()
     }
 
     pub fn requested_tools(&self) -> &[ToolCall] {
@@ -205,6 +254,12 @@ impl Step {
             running_children: 0,
             first_failed_child: None,
         }
+    }
+
+    /// A task is the same task only in the same place and with the same words.
+    pub fn identity(&self) -> Digest {
+        self.task()
+            .map_or(self.key, |task| Digest::of([self.key.bytes(), task.description.as_bytes()]))
     }
 
     pub fn task(&self) -> Option<&crate::coordinator::Task> {
@@ -274,6 +329,7 @@ impl Run {
             Work::Decompose { .. } => "decompose",
             Work::Task { task, .. } => &task.title,
             Work::Synthesis => "synthesis",
+            Work::Delegate { agent, .. } => agent,
         }
     }
 
@@ -283,6 +339,27 @@ impl Run {
 
     pub(super) fn conversation_mut(&mut self, step: StepId) -> &mut Conversation {
         self[step].conversation.as_deref_mut().expect("a started step has a conversation")
+    }
+
+    pub(super) fn call(&self, slot: Slot) -> &Call {
+        self.conversation(slot.step)
+            .call(slot.tool)
+            .expect("a slot names a call of the latest turn")
+    }
+
+    pub(super) fn call_mut(&mut self, slot: Slot) -> &mut Call {
+        self.conversation_mut(slot.step).call_mut(slot.tool)
+    }
+
+    pub(super) fn tool_call(&self, slot: Slot) -> &ToolCall {
+        &self.conversation(slot.step).requested_tools()[slot.tool.expect("the slot is a tool's")]
+    }
+
+    pub(super) fn decisions_of(&self, step: StepId) -> impl Iterator<Item = &Decision> {
+        self.state
+            .decisions
+            .range(Slot { step, tool: None }..=Slot { step, tool: Some(usize::MAX) })
+            .map(|(_, decision)| decision)
     }
 
     pub(super) fn decision(&self, id: DecisionId) -> Option<&Decision> {

@@ -28,7 +28,9 @@ impl Run {
                 self.outline(node).and_then(|(outline, _)| self.assign(node, outline))
             }
             (Some(Work::Task { .. }), _) => self.synthesize(node),
-            (Some(Work::Synthesis | Work::Node), _) => self.deliver(node, None),
+            (Some(Work::Synthesis | Work::Node | Work::Delegate { .. }), _) => {
+                self.deliver(node, None)
+            }
         };
         if let Err(failure) = outcome {
             self.abort(node, &failure);

@@ -2,7 +2,7 @@
 
 use super::budget::Usage;
 use super::fact::*;
-use super::state::{Run, Turn};
+use super::state::{CallState, Run, Turn};
 use crate::config::{Id, Millis};
 use crate::coordinator::Bid;
 use crate::failure::Failure;
@@ -69,6 +69,15 @@ struct StepView<'a> {
     ended_at: Option<Time>,
     #[serde(flatten)]
     team: Option<TeamView<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    delegates: Vec<StepView<'a>>,
+    /// A delegate's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    agent: Option<&'a Id>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    compactions: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    retry_at: Option<Time>,
     #[serde(skip_serializing_if = "Option::is_none")]
     prompt: Option<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -140,7 +149,7 @@ impl Run {
     pub(super) fn decision_view(&self, decision: &Decision) -> Value {
         let step = decision.slot.step;
         json!({"id": decision.id.to_string(), "kind": decision.kind, "node": self.node(step).agent.id,
-               "task": self.task_id(step), "message": decision.message, "content": decision.content})
+               "task": self.task_id(step), "message": decision.message, "content": decision.content, "deadline": decision.deadline.map(Time)})
     }
 
     fn step_view(&self, id: StepId, detail: Detail) -> StepView<'_> {
@@ -151,12 +160,6 @@ impl Run {
                 .filter(move |&&child| wanted(&self[child].work))
                 .map(move |&child| self.step_view(child, detail))
         };
-        let conversations = step
-            .children
-            .iter()
-            .filter_map(|&child| self[child].conversation.as_deref())
-            .chain(conversation);
-        let next_asked = self.state.decisions.range(Slot { step: id, tool: None }..).next();
         let shown = conversation.filter(|_| detail.prompts);
         StepView {
             task: self.task_id(id).zip(step.task()).map(|(task_id, task)| TaskView {
@@ -168,14 +171,14 @@ impl Run {
                 depends_on: step.needs.iter().filter_map(|&need| self.task_id(need)).collect(),
                 bids: &task.bids,
             }),
-            status: if next_asked.is_some_and(|(slot, _)| slot.step == id) {
+            status: if self.decisions_of(id).next().is_some() {
                 Status::Waiting
             } else {
                 step.status
             },
             output: &step.output,
             error: &step.error,
-            usage: conversations.map(|conversation| conversation.usage).sum(),
+            usage: self.usage_under(id),
             reused: self.is_reused(id),
             started_at: step.started_at.map(Time),
             ended_at: step.ended_at.map(Time),
@@ -186,10 +189,26 @@ impl Run {
                 tasks: children(|work| matches!(work, Work::Task { .. })).collect(),
                 synthesis: children(|work| matches!(work, Work::Synthesis)).next().map(Box::new),
             }),
+            delegates: children(|work| matches!(work, Work::Delegate { .. })).collect(),
+            agent: if let Work::Delegate { agent, .. } = &step.work { Some(agent) } else { None },
+            retry_at: conversation.filter(|_| step.status == Status::Running).and_then(
+                |conversation| match conversation.own_call.state {
+                    CallState::Due(at @ 1..) => Some(Time(at)),
+                    _ => None,
+                },
+            ),
+            compactions: conversation
+                .map(|conversation| conversation.compactions)
+                .filter(|count| *count > 0),
             prompt: shown.and_then(|_| self.make_brief(id).ok()).map(|brief| brief.content()),
             conversation: shown
-                .map(|conversation| conversation.turns.iter().filter_map(turn_view).collect()),
+                .map(|conversation| conversation.turns.iter().filter_map(Turn::to_json).collect()),
         }
+    }
+
+    fn usage_under(&self, step: StepId) -> Usage {
+        let own = self[step].conversation.as_ref().map(|conversation| conversation.usage);
+        self[step].children.iter().map(|&child| self.usage_under(child)).chain(own).sum()
     }
 
     pub(super) fn is_reused(&self, step: StepId) -> bool {
@@ -197,16 +216,18 @@ impl Run {
     }
 }
 
-fn turn_view(turn: &Turn) -> Option<Value> {
-    match turn {
-        Turn::Reply(reply, results) => {
-            let calls = reply.tool_calls.iter().zip(results);
-            let calls = calls.map(|(call, result)| json!({"name": call.name, "arguments": call.arguments, "result": result}));
-            Some(
-                json!({"role": "assistant", "text": reply.text, "tool_calls": calls.collect::<Value>()}),
-            )
+impl Turn {
+    pub(super) fn to_json(&self) -> Option<Value> {
+        match self {
+            Turn::Reply(reply, results) => {
+                let calls = reply.tool_calls.iter().zip(results);
+                let calls = calls.map(|(call, result)| json!({"name": call.name, "arguments": call.arguments, "result": result}));
+                Some(
+                    json!({"role": "assistant", "text": reply.text, "tool_calls": calls.collect::<Value>()}),
+                )
+            }
+            Turn::Correction(text) => Some(json!({"role": "user", "text": text})),
+            Turn::Printed(_) => None,
         }
-        Turn::Correction(text) => Some(json!({"role": "user", "text": text})),
-        Turn::Printed(_) => None,
     }
 }

@@ -1,15 +1,14 @@
 //! A program as an agent or a tool: its variables, and what its exit means.
 
-use super::process;
-use crate::config::{Env, Secrets};
-use crate::failure::Code;
-use crate::limits;
-use crate::run::{CallError, CommandCall, Trouble};
-use crate::text::Text;
+use super::{Site, process};
+use crate::config::Env;
+use crate::failure::{Code, Result};
+use crate::run::{CallError, Caller, Trouble};
+use crate::text::ending;
 use rustix::process::Signal;
 use std::io::Write;
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
+
 use tokio::process::Command;
 
 /// Linux refuses a variable of 128 KiB.
@@ -28,30 +27,29 @@ const WITHHELD: [&str; 9] = [
     "LATTICE_MISSING",
 ];
 
-pub struct Folders<'a> {
-    pub project: &'a Path,
-    pub scratch: &'a Path,
+/// To run in the project folder, with Lattice's environment less its credentials, and with `env`.
+pub(super) fn prepare(line: &[String], env: &Env, site: &Site) -> Result<Command> {
+    let (program, arguments) = line.split_first().expect("config refuses an empty command");
+    let mut command = process::program(program, site.project);
+    command.args(arguments).current_dir(site.project);
+    WITHHELD.iter().fold(&mut command, Command::env_remove);
+    for (name, setting) in env {
+        command.env(name, site.secrets.reveal(name, setting)?);
+    }
+    Ok(command)
 }
 
-/// `today` is the owner's `env` as the files have it now. Only its credentials are used.
-pub async fn call(
-    call: &CommandCall,
-    today: Option<&Env>,
-    folders: Folders<'_>,
-    secrets: &Secrets,
-) -> Result<Text, CallError> {
-    let (program, arguments) =
-        call.arguments.split_first().expect("config refuses an empty command");
-    let mut command = Command::new(if program.contains('/') {
-        folders.project.join(program)
-    } else {
-        program.into()
-    });
-    command.args(arguments).current_dir(folders.project);
-    WITHHELD.iter().fold(&mut command, Command::env_remove);
+pub(super) async fn call(
+    line: &[String],
+    stdin: &str,
+    env: &Env,
+    call: &Caller,
+    site: &Site<'_>,
+) -> Result<String, CallError> {
+    let mut command = prepare(line, env, site)?;
     command
         .env("LATTICE_RUN", call.run.to_string())
-        .env("LATTICE_IDEMPOTENCY_KEY", call.idempotency_key.to_string());
+        .env("LATTICE_IDEMPOTENCY_KEY", call.key.to_string());
     command.envs(call.missing.iter().map(|missing| ("LATTICE_MISSING", missing.replace('\0', ""))));
 
     let mut files = Vec::new();
@@ -62,7 +60,7 @@ pub async fn call(
             command.env(name, value);
             continue;
         }
-        let file = tempfile::NamedTempFile::new_in(folders.scratch)
+        let file = tempfile::NamedTempFile::new_in(site.scratch)
             .and_then(|mut file| file.write_all(value.as_bytes()).map(|()| file));
         let file = file.map_err(|error| {
             Code::CommandFailed.because(format!("cannot write {name}_FILE: {error}"))
@@ -70,25 +68,18 @@ pub async fn call(
         command.env(format!("{name}_FILE"), file.path());
         files.push(file.into_temp_path());
     }
-    for (name, setting) in &call.env {
-        let current = today.and_then(|env| env.get(name)).filter(|_| setting.is_secret(name));
-        command.env(name, secrets.reveal(name, current.unwrap_or(setting))?);
-    }
 
-    let finished = process::run(command, call.stdin.as_bytes(), call.timeout).await?;
+    let finished = process::run(command, stdin.as_bytes(), call.timeout).await?;
     if finished.status.success() {
-        let text: Text = secrets.scrub(&String::from_utf8_lossy(&finished.stdout)).into();
-        // Bytes that are not UTF-8 grow as they are replaced.
-        limits::check_output(text.len()).map_err(|failure| Trouble::Stopped.with(failure))?;
-        return Ok(text);
+        return Ok(String::from_utf8_lossy(&finished.stdout).into_owned());
     }
     let said = [&finished.stderr_end, &finished.stdout]
         .into_iter()
         .find(|bytes| !bytes.trim_ascii().is_empty());
     let said = said
-        .map(|bytes| secrets.scrub(String::from_utf8_lossy(bytes).trim()).into_owned())
+        .map(|bytes| site.secrets.scrub(&String::from_utf8_lossy(bytes)).into_owned())
         .unwrap_or_default();
-    let reason = &said[said.ceil_char_boundary(said.len().saturating_sub(REASON_BYTES))..];
+    let reason = ending(&said, REASON_BYTES);
     let message = format!(
         "the command ended with {}{}{reason}",
         finished.status,

@@ -17,10 +17,10 @@ const ERROR_BYTES_KEPT: usize = 64 << 10;
 
 /// A process group, led by a shell that waits on a pipe from Lattice. However Lattice ends, the
 /// pipe closes and the shell kills the group.
-struct Group(Child);
+pub(super) struct Group(Child);
 
 impl Group {
-    fn new() -> std::io::Result<Group> {
+    pub fn new() -> std::io::Result<Group> {
         let mut guard = Command::new("/bin/sh");
         guard
             .args(["-c", "trap '' HUP INT TERM; read _; kill -s KILL 0"])
@@ -29,7 +29,7 @@ impl Group {
         guard.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().map(Group)
     }
 
-    fn id(&self) -> i32 {
+    pub fn id(&self) -> i32 {
         self.0.id().expect("the guard is never waited for") as i32
     }
 }
@@ -39,6 +39,11 @@ impl Drop for Group {
         // The guard has not been reaped, so the id is still this group's.
         let _ = Pid::from_raw(self.id()).map(|group| kill_process_group(group, Signal::KILL));
     }
+}
+
+/// A path is relative to the project folder, and a bare name is looked up on the PATH.
+pub(super) fn program(name: &str, project: &std::path::Path) -> Command {
+    Command::new(if name.contains('/') { project.join(name) } else { name.into() })
 }
 
 pub(super) struct Finished {

@@ -1,22 +1,24 @@
 //! The `web_search` tool, on SearXNG, Tavily or Brave.
 
-use crate::config::{SearchProvider, Secrets, WebSearch};
+use super::Site;
+use crate::config::{Duration, SearchProvider, WebSearch};
 use crate::failure::Code;
-use crate::run::{CallError, SearchCall, Trouble};
-use crate::text::{Text, excerpt};
+use crate::run::{CallError, Trouble};
+use crate::text::excerpt;
 use crate::web;
 use serde_json::{Value, json};
 
 const RESULTS: usize = 8;
 
-/// `today` is the section as the files have it now. Only its key is used.
-pub async fn call(
-    call: &SearchCall,
-    today: Option<&WebSearch>,
-    secrets: &Secrets,
-) -> Result<Text, CallError> {
+pub(super) async fn call(
+    query: &str,
+    own: Option<&WebSearch>,
+    timeout: Duration,
+    site: &Site<'_>,
+) -> Result<String, CallError> {
+    let (today, secrets) = (site.lattice.web_search.as_deref(), site.secrets);
     let failed = |message: String| Code::ToolFailed.because(format!("web_search {message}"));
-    let own = call.search.as_deref().ok_or_else(|| {
+    let own = own.ok_or_else(|| {
         failed("is not configured: the project has no `web_search:` section".into())
     })?;
     let search = today
@@ -33,18 +35,16 @@ pub async fn call(
         }
     };
     let url = web::endpoint(base.as_deref().unwrap_or(usual), path)?;
-    let client = web::client(&url)?;
+    let client = web::client(&url, site.egress())?;
     let request = match search.provider {
-        SearchProvider::Searxng => {
-            client.get(url).query(&[("q", &*call.query), ("format", "json")])
-        }
+        SearchProvider::Searxng => client.get(url).query(&[("q", query), ("format", "json")]),
         SearchProvider::Tavily => {
-            client.post(url).json(&json!({"query": call.query, "max_results": RESULTS}))
+            client.post(url).json(&json!({"query": query, "max_results": RESULTS}))
         }
         SearchProvider::Brave => {
             // Its extracts are otherwise marked up as HTML.
             client.get(url).query(&[
-                ("q", &*call.query),
+                ("q", query),
                 ("count", &RESULTS.to_string()),
                 ("text_decorations", "false"),
             ])
@@ -56,7 +56,7 @@ pub async fn call(
         (_, None) => request,
     };
     let lost = |error: String| Trouble::CutOff.with(failed(format!("got no answer: {error}")));
-    let request = request.header("accept", "application/json").timeout(call.timeout.into());
+    let request = request.header("accept", "application/json").timeout(timeout.into());
     let response = request.send().await.map_err(web::describe).map_err(lost)?;
     let status = response.status();
     let body = web::read(response, 8 << 20).await.map_err(lost)?;
@@ -84,5 +84,5 @@ pub async fn call(
             },
         );
     let text = results.collect::<Vec<_>>().join("\n\n");
-    Ok(if text.is_empty() { "No results.".into() } else { text.into() })
+    Ok(if text.is_empty() { "No results.".into() } else { text })
 }

@@ -36,7 +36,10 @@ fn the_turn_limit_is_a_failure_and_firing_again_goes_on() {
 fn an_agent_has_twenty_turns_and_a_coordinator_three() {
     for (role, turns) in [("node", 20), ("coordinator", 3)] {
         let model = Model::new(|_| call_echo());
-        failure(&agent(&model, "mock", &format!("role: {role}")).fire("a", "go"), "MAX_TURNS");
+        failure(
+            &agent(&model, "mock", &format!("role: {role}, loop_detection: off")).fire("a", "go"),
+            "MAX_TURNS",
+        );
         assert_eq!(model.calls(), turns);
     }
 }

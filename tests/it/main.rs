@@ -1,20 +1,33 @@
 //! Tests of the real binary. One program holds them all, so that it is linked once.
 
 mod agents;
+mod builtin_tools;
 mod commands;
 mod config_errors;
 mod config_files;
+mod context;
 mod coordinator;
 mod crashes;
+mod decisions;
+mod delegation;
+mod edits;
+mod egress;
 mod events;
+mod fallback;
+mod hooks;
 mod htn;
 mod http;
 mod lattice;
 mod layout;
+mod mcp;
+mod memory;
 mod nats;
+mod protocols;
 mod providers;
+mod recall;
 mod reload;
 mod resume;
+mod shell;
 mod shipped;
 mod support;
 mod tools;

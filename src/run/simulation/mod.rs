@@ -54,6 +54,12 @@ fn a_restart_at_any_position_repeats_nothing_and_changes_no_answer() {
         "TIMEOUT",
         "INTERRUPTED",
         "BUDGET_EXCEEDED",
+        "screened",
+        "approval",
+        "retracted",
+        "delegate",
+        "prepared",
+        "fell_back",
     ] {
         assert!(seen.contains(kind), "no journal held `{kind}`");
     }

@@ -1,9 +1,11 @@
 //! Random lattices, methods and plans.
 
-use crate::config::{Definition, compile_for_test};
+use crate::config::{Definition, Policy, compile_for_test};
 use fastrand::Rng;
 use serde_json::{Value, json};
 use std::sync::Arc;
+
+pub type Version = (Arc<Definition>, Arc<Policy>);
 
 /// Some of the names before `count`.
 fn earlier(rng: &mut Rng, prefix: &str, count: usize) -> Vec<String> {
@@ -31,7 +33,7 @@ fn methods(rng: &mut Rng) -> Value {
 }
 
 /// A random lattice, and the same with some nodes edited and its limits lifted.
-pub fn random(seed: u64) -> [Arc<Definition>; 2] {
+pub fn random(seed: u64) -> [Version; 2] {
     [false, true].map(|edited| {
         let rng = &mut Rng::with_seed(seed);
         let count = rng.usize(2..7);
@@ -40,7 +42,7 @@ pub fn random(seed: u64) -> [Arc<Definition>; 2] {
             let version = if rng.bool() && edited { "edited" } else { "first" };
             let mut node = match rng.u8(..6) {
                 0 => json!({"system_prompt": format!("{id} {version}")}),
-                1 => json!({"system_prompt": format!("{id} {version}"), "tools": ["pay", "look"]}),
+                1 => json!({"system_prompt": format!("{id} {version}"), "tools": ["pay", "look", "delegate_to_agent"], "workers": ["w0"], "memory": rng.bool()}),
                 2 | 3 => json!({"command": ["effect", id, version], "idempotent": rng.bool(), "retries": rng.u8(..2)}),
                 kind => json!({
                     "role": "coordinator", "prompt": format!("goal of {id}"), "workers": ["w0", "w1"], "system_prompt": id,
@@ -55,10 +57,12 @@ pub fn random(seed: u64) -> [Arc<Definition>; 2] {
         let workers = [json!({"id": "w0", "role": "worker", "tools": ["pay", "look"]}), json!({"id": "w1", "role": "worker"})];
         let agents: Vec<_> = nodes.chain(workers).collect();
         let budget = (rng.u8(..4) == 0 && !edited).then(|| json!({"tokens": 9_000, "model_calls": 6}));
-        let config = json!({
+        let points = ["before_model", "after_model", "before_tool", "after_tool"].into_iter().take(if rng.u8(..3) == 0 { 4 } else { 0 });
+let config = json!({
+"hooks": points.map(|point| json!({"id": point, "on": point, "command": ["hook"]})).collect::<Value>(),
             "providers": {"ollama": {"max_concurrency": rng.u8(1..4)}},
-            "defaults": {"provider": "ollama", "model": "m"},
-            "tools": [{"id": "pay", "command": ["effect", "pay"]}, {"id": "look", "command": ["look"], "idempotent": true}],
+            "defaults": {"provider": "ollama", "model": "m", "fallback": rng.bool().then(|| json!({"provider": "ollama", "model": "other"}))},
+            "tools": [{"id": "pay", "command": ["effect", "pay"], "approval": rng.bool()}, {"id": "look", "command": ["look"], "idempotent": true}],
             "agents": agents,
             "workflows": [{"id": "all", "agents": (0..count).map(|at| format!("n{at}")).collect::<Value>(), "budget": budget}],
         });

@@ -1,7 +1,7 @@
 //! The engine, the models, the commands and the person, as one deterministic stand-in.
 
-use super::project;
-use crate::config::{Definition, Id, Millis};
+use super::project::{self, Version};
+use crate::config::{Definition, Id, Millis, Policy};
 use crate::digest::Digest;
 use crate::failure::Code;
 use crate::run::*;
@@ -22,6 +22,7 @@ struct Outside {
     rng: Rng,
     now: Millis,
     definitions: [Arc<Definition>; 2],
+    policy: Arc<Policy>,
     /// As it is stored.
     journal: Vec<Arc<str>>,
     /// How many more things go wrong.
@@ -30,19 +31,15 @@ struct Outside {
     results: Vec<(CallId, Outcome, Digest)>,
     answered: HashSet<Digest>,
     started: HashSet<StepId>,
-    /// The side effects that have happened, by step, since a person last approved a repeat.
-    effects: HashMap<Digest, HashSet<String>>,
+    /// The side effects that have happened, by step and parent, since a person last approved a repeat.
+    effects: HashMap<(Digest, Option<Digest>), HashSet<String>>,
     keys: HashMap<Digest, Digest>,
+    screened: HashSet<(Digest, Option<usize>, bool)>,
 }
 
 impl World {
     /// A failed run is fired again on `edited`.
-    pub fn new(
-        seed: u64,
-        first: &Arc<Definition>,
-        edited: &Arc<Definition>,
-        mishaps: u32,
-    ) -> World {
+    pub fn new(seed: u64, (first, policy): &Version, (edited, _): &Version, mishaps: u32) -> World {
         let request = Request {
             target: Id::known("all"),
             as_agent: false,
@@ -57,12 +54,14 @@ impl World {
             now: 0,
             definitions: [first.clone(), edited.clone()],
             journal: vec![text::json(&record).into()],
+            policy: policy.clone(),
             mishaps,
             results: Vec::new(),
             answered: HashSet::new(),
             started: HashSet::new(),
             effects: HashMap::new(),
             keys: HashMap::new(),
+            screened: HashSet::new(),
         };
         World { run, outside }
     }
@@ -136,7 +135,12 @@ impl World {
             {
                 let approve = !self.mishap(3);
                 if approve {
-                    self.outside.effects.remove(&self.run[decision.slot.step].key);
+                    let asks_to_repeat =
+                        matches!(decision.kind, DecisionKind::Redo | DecisionKind::UnknownOutcome);
+                    let step = self.run[decision.slot.step].key;
+                    self.outside.effects.retain(|(own, parent), _| {
+                        !asks_to_repeat || (*own != step && *parent != Some(step))
+                    });
                 }
                 Input::Answer { decision: decision.id, approve, answer: None }
             }
@@ -168,7 +172,7 @@ impl World {
     }
 
     fn feed(&mut self, input: Input) {
-        let record = self.run.decide(input, self.outside.now);
+        let record = self.run.decide(input, self.outside.now, &self.outside.policy);
         if !record.facts.is_empty() {
             self.outside.journal.push(text::json(&record).into());
         }
@@ -200,6 +204,8 @@ impl World {
     fn check(&mut self, fact: &Fact) {
         match fact {
             Fact::Opened { .. } => self.outside.started.clear(),
+            // A reply that was denied is asked for again.
+            Fact::Retracted { .. } => self.outside.answered.clear(),
             Fact::StepStarted { step, print, .. } => {
                 assert!(
                     self.outside.started.insert(*step),
@@ -231,21 +237,53 @@ impl World {
         });
         let (request, outcome) = match effect {
             Effect::Model(model) => {
-                let said = format!(
-                    "{:?} {} {:?} {:?}",
-                    model.system,
-                    model.message,
-                    model.tools.len(),
-                    model.turns
-                );
-                (Digest::of([step.bytes(), said.as_bytes()]), Outcome::Reply(self.reply(model)))
+                let Prompt { system, message, tools, turns, .. } = &model.prompt;
+                let turns: Vec<_> = turns.iter().filter_map(Turn::to_json).collect();
+                let said = format!("{system:?} {message} {} {turns:?}", tools.len());
+                (
+                    Digest::of([step.bytes(), said.as_bytes()]),
+                    Outcome::Reply(self.reply(&model.prompt)),
+                )
             }
-            Effect::Command(command) => {
-                let said = format!("{:?} {}", command.arguments, command.stdin);
-                let request =
-                    Digest::of([step.bytes(), said.as_bytes(), command.idempotency_key.bytes()]);
+            Effect::Job(caller, job) => {
+                let (line, stdin) = match &**job {
+                    Job::Command { line, stdin, .. } => (line, stdin.to_string()),
+                    Job::Tool { line: Some(line), arguments, .. } => (line, arguments.to_string()),
+                    Job::Screen(screening) => {
+                        let ask = self.mishap(4).then(|| Doubt {
+                            reason: "a mishap".into(),
+                            timeout: Some(crate::config::Duration(5_000)),
+                        });
+                        let verdict = Verdict {
+                            policy: screening.policy,
+                            ask,
+                            deny: self.mishap(12).then(|| "a mishap".into()),
+                            value: None,
+                        };
+                        self.outside.screened.insert((
+                            step,
+                            call.slot.tool,
+                            screening.point.is_before(),
+                        ));
+                        return self.outside.results.push((
+                            call,
+                            Outcome::Verdict(verdict),
+                            Digest::default(),
+                        ));
+                    }
+                    Job::Prepare { .. } => {
+                        return self.outside.results.push((
+                            call,
+                            Outcome::Prepared(Preparation::default()),
+                            Digest::default(),
+                        ));
+                    }
+                    _ => unreachable!("no agent has such a tool"),
+                };
+                let said = format!("{line:?} {stdin}");
+                let request = Digest::of([said.as_bytes(), caller.key.bytes()]);
                 assert_eq!(
-                    *self.outside.keys.entry(command.idempotency_key).or_insert(request),
+                    *self.outside.keys.entry(caller.key).or_insert(request),
                     request,
                     "two calls share a key"
                 );
@@ -253,20 +291,22 @@ impl World {
                     && matches!(trouble, None | Some(Trouble::CutOff))
                 {
                     // An edited command is still the same side effect.
-                    let which = if call.slot.tool.is_some() {
-                        command.stdin.to_string()
-                    } else {
-                        String::new()
-                    };
+                    let which = if call.slot.tool.is_some() { stdin } else { String::new() };
+                    let parent = self.run[call.slot.step].parent.map(|parent| self.run[parent].key);
                     assert!(
-                        self.outside.effects.entry(step).or_default().insert(which),
+                        self.outside.effects.entry((step, parent)).or_default().insert(which),
                         "a side effect repeats unasked: {said}"
                     );
                 }
                 (request, Outcome::Printed(format!("{}\n", Digest::of([said])).into()))
             }
-            Effect::Search(_) => unreachable!("no agent has this tool"),
         };
+        let is_hooked = !self.outside.policy.hooks.is_empty()
+            && (call.slot.tool.is_some() || matches!(effect, Effect::Model(_)));
+        assert!(
+            !is_hooked || self.outside.screened.contains(&(step, call.slot.tool, true)),
+            "a call passes no hook"
+        );
         assert!(
             !self.outside.answered.contains(&request),
             "a recorded call of {} is made again",
@@ -280,7 +320,7 @@ impl World {
     }
 
     /// The final text follows from the prompt alone, so that every way to the end gives one answer.
-    fn reply(&mut self, call: &ModelCall) -> Reply {
+    fn reply(&mut self, call: &Prompt) -> Reply {
         let mut reply = Reply {
             input_tokens: 100,
             output_tokens: 50,
@@ -314,6 +354,12 @@ impl World {
                 ..ToolCall::default()
             };
             reply.tool_calls = calls.map(call).collect();
+            let arguments = serde_json::json!({"agent": "w0", "task": hash}).to_string();
+            reply.tool_calls.push(ToolCall {
+                name: "delegate_to_agent".into(),
+                arguments,
+                ..ToolCall::default()
+            });
         }
         reply
     }

@@ -1,14 +1,19 @@
 //! Compiles one file: all that can be checked without looking at the others.
 
-use super::agent::{self, Agent, Reaction, Role, Synthesis};
+mod agents;
+mod connections;
+
+use super::agent::{self, Agent, Reaction};
 use super::diagnostic::{Cursor, Diagnostic, Place, Source};
 use super::methods::{self, Method};
+use super::policy::{Egress, Hook};
 use super::reader::read;
 use super::scan::Scan;
 use super::scripts;
-use super::secrets::{Env, Secrets, Setting};
-use super::sections::{Provider, SearchProvider, Tool, WEB_SEARCH, WebSearch, Workflow};
+use super::secrets::{Env, Secrets, Setting, named};
+use super::sections::{Provider, Workflow};
 use super::template::Scope;
+use super::tools::{McpServer, Tool, WebSearch};
 use super::values::{Command, Id};
 use super::yaml::{self, Kind, Yaml};
 use serde::de::IgnoredAny;
@@ -19,12 +24,16 @@ use std::sync::Arc;
 
 /// What a file declares, with the files that it names read in. It holds no secret.
 #[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(super) struct Content {
     pub providers: Vec<(Id, Arc<Provider>)>,
     pub agents: Vec<Arc<Agent>>,
     pub workflows: Vec<Arc<Workflow>>,
     pub tools: Vec<Arc<Tool>>,
     pub web_search: Vec<Arc<WebSearch>>,
+    pub mcp_servers: Vec<Arc<McpServer>>,
+    pub hooks: Vec<Arc<Hook>>,
+    pub egress: Vec<Arc<Egress>>,
     /// By `htn_methods_file`.
     pub methods: BTreeMap<String, Arc<[Method]>>,
 }
@@ -32,37 +41,63 @@ pub(super) struct Content {
 impl Content {
     /// Every connection setting, with the name that it stands under and its place.
     pub fn settings(&self) -> Vec<(&str, &Setting, Cursor<'_>)> {
-        fn env<'a>(
-            env: &'a Env,
+        fn placed<'a>(
+            settings: impl Iterator<Item = (&'a str, &'a Setting)>,
             at: Cursor<'a>,
         ) -> impl Iterator<Item = (&'a str, &'a Setting, Cursor<'a>)> {
-            env.iter().map(move |(name, setting)| (name.as_str(), setting, at.key("env").key(name)))
+            // A step that leads nowhere stays put, so this finds the name wherever the item has it.
+            settings.map(move |(name, setting)| {
+                (
+                    name,
+                    setting,
+                    at.key(name)
+                        .key("http")
+                        .key(name)
+                        .key("env")
+                        .key(name)
+                        .key("headers")
+                        .key(name),
+                )
+            })
         }
         let mut all = Vec::new();
-        for (_, provider) in &self.providers {
-            all.extend(
-                provider
-                    .settings()
-                    .map(|(name, setting)| (name, setting, provider.place.at().key(name))),
-            );
-        }
-        for search in &self.web_search {
-            all.extend(
-                search
-                    .settings()
-                    .map(|(name, setting)| (name, setting, search.place.at().key(name))),
-            );
+        all.extend(
+            self.providers
+                .iter()
+                .flat_map(|(_, provider)| placed(provider.settings(), provider.place.at())),
+        );
+        all.extend(
+            self.web_search.iter().flat_map(|search| placed(search.settings(), search.place.at())),
+        );
+        all.extend(self.tools.iter().flat_map(|tool| placed(tool.settings(), tool.place.at())));
+        all.extend(
+            self.mcp_servers.iter().flat_map(|server| placed(server.settings(), server.place.at())),
+        );
+        all.extend(self.egress.iter().flat_map(|egress| {
+            placed(egress.allow.iter().map(|entry| ("allow", entry)), egress.place.at())
+        }));
+        for hook in &self.hooks {
+            all.extend(placed(
+                named(&hook.env)
+                    .chain(named(&hook.headers))
+                    .chain(hook.url.iter().map(|url| ("url", url))),
+                hook.place.at(),
+            ));
         }
         for agent in &self.agents {
-            all.extend(
-                agent.model.iter().map(|model| ("model", model, agent.place.at().key("model"))),
-            );
-            all.extend(env(&agent.env, agent.place.at()));
+            let others = agent
+                .fallback
+                .iter()
+                .chain(agent.memory().and_then(|memory| memory.embedder.as_ref()));
+            let models = agent.model.iter().chain(others.map(|other| &other.model));
+            all.extend(placed(
+                models.map(|model| ("model", model)).chain(named(&agent.env)),
+                agent.place.at(),
+            ));
         }
-        all.extend(self.tools.iter().flat_map(|tool| env(&tool.env, tool.place.at())));
         let subtasks =
             self.methods.values().flat_map(|set| set.iter()).flat_map(Method::placed_subtasks);
-        all.extend(subtasks.flat_map(|(subtask, at)| env(&subtask.env, at)));
+        all.extend(subtasks.flat_map(|(subtask, at)| placed(named(&subtask.env), at)));
         all
     }
 }
@@ -106,6 +141,12 @@ struct Document {
     _tools: Option<IgnoredAny>,
     #[serde(rename = "web_search")]
     _web_search: Option<IgnoredAny>,
+    #[serde(rename = "mcp_servers")]
+    _mcp_servers: Option<IgnoredAny>,
+    #[serde(rename = "hooks")]
+    _hooks: Option<IgnoredAny>,
+    #[serde(rename = "egress")]
+    _egress: Option<IgnoredAny>,
 }
 
 impl Compiler<'_> {
@@ -133,6 +174,9 @@ impl Compiler<'_> {
             items("workflows").for_each(|item| self.workflow(item));
             items("tools").for_each(|item| self.tool(item));
             items("web_search").for_each(|item| self.web_search(item));
+            items("mcp_servers").for_each(|item| self.mcp_server(item));
+            items("hooks").for_each(|item| self.hook(item));
+            items("egress").for_each(|item| self.egress(item));
         }
     }
 
@@ -165,131 +209,6 @@ impl Compiler<'_> {
         !id.is_empty()
     }
 
-    fn provider(&mut self, name: &Yaml, yaml: Yaml) {
-        let Ok(name) = Id::try_from(name.text().unwrap_or_default().to_owned()) else { return };
-        let Some((mut provider, place, sound)) = self.read::<Provider>(yaml) else { return };
-        let at = place.at();
-        if let Some(usual) = Provider::built_in(&name) {
-            provider.kind = provider.kind.or(usual.kind);
-            // The usual key belongs to the usual address, and is not sent to another.
-            if !at.has("base_url") {
-                provider.base_url = usual.base_url;
-                provider.api_key = provider.api_key.or(usual.api_key);
-            }
-        } else if sound && !(at.has("kind") && at.has("base_url")) {
-            let help = "as in {kind: openai, base_url: \"http://127.0.0.1:8000/v1\"}";
-            self.error(at, format!("the provider `{name}` needs `kind` and `base_url`"), help);
-        }
-        self.secrets.seal("base_url", &mut provider.base_url);
-        provider.api_key.iter_mut().for_each(|key| self.secrets.seal("api_key", key));
-        self.out.content.providers.push((name, Arc::new(Provider { place, ..provider })));
-    }
-
-    fn agent(&mut self, yaml: Yaml, defaults_sound: bool) {
-        let mut misfits = Vec::new();
-        agent::report_misfits(&yaml, self.source, &mut misfits);
-        let misspelled_kind =
-            |place: &Place| ["role", "command"].iter().all(|key| !place.at().has(key));
-        let Some((mut agent, place, sound)) = self.read::<Agent>(yaml) else { return };
-        if sound || !misspelled_kind(&place) {
-            self.out.errors.append(&mut misfits);
-        }
-        let at = place.at();
-        if !self.has_id(&agent.id, at, sound) {
-            return;
-        }
-        if sound && defaults_sound {
-            self.check_backing(&agent, at);
-        }
-        agent.depends_on = agent
-            .depends_on
-            .iter()
-            .cloned()
-            .collect::<indexmap::IndexSet<_>>()
-            .into_iter()
-            .collect();
-        agent.tools =
-            agent.tools.iter().cloned().collect::<indexmap::IndexSet<_>>().into_iter().collect();
-        let scope = Scope {
-            names: &["goal", "input", "deps"],
-            deps: sound.then_some(&agent.depends_on[..]),
-        };
-        agent
-            .prompt
-            .iter()
-            .for_each(|prompt| prompt.check(&scope, at.key("prompt"), &mut self.out.errors));
-        self.command(agent.command.as_mut(), &mut agent.env, &scope, at);
-        self.reactions(&agent.reacts_to, at);
-        if let Some(path) = agent.system_prompt_file.take() {
-            if agent.system_prompt.is_some() {
-                self.error(
-                    at.key("system_prompt_file"),
-                    "`system_prompt` is also set",
-                    "keep one of the two",
-                );
-            }
-            match self.find(&path, at.key("system_prompt_file")).map(|path| self.read_named(&path))
-            {
-                Some(Ok(source)) => agent.system_prompt = Some(source.text.as_str().into()),
-                Some(Err(error)) => self.out.errors.push(*error),
-                None => {}
-            }
-        }
-        self.methods(&mut agent.htn_methods_file, at);
-        self.out.content.agents.push(Arc::new(Agent { place, ..agent }));
-    }
-
-    fn check_backing(&mut self, agent: &Agent, at: Cursor) {
-        let id = &agent.id;
-        match (agent.role, &agent.provider, &agent.model) {
-            _ if agent.command.is_some() => {}
-            (Role::Node | Role::Coordinator, Some(_), None) => {
-                self.error(
-                    at.key("provider"),
-                    format!("`{id}` has a provider but no model"),
-                    "add `model:`; none is implied",
-                );
-            }
-            (Role::Worker, Some(_), None) | (Role::Worker, None, None) => {}
-            (_, None, Some(_)) => {
-                self.error(
-                    at.key("model"),
-                    format!("`{id}` has a model but no provider"),
-                    "add `provider:`, such as `ollama`; none is assumed",
-                );
-            }
-            (Role::Node, None, None) => {
-                self.error(
-                    at.key("id"),
-                    format!("nothing backs the agent `{id}`"),
-                    "give it `provider` and `model`, or a `command`",
-                );
-            }
-            _ => {}
-        }
-        let (settings, at_settings) = (&agent.coordinator, at.key("coordinator"));
-        if settings.instructions.is_some() && settings.system_prompt.is_some() {
-            let message = "`instructions` adds to the guidance that `system_prompt` replaces";
-            self.error(at_settings.key("instructions"), message, "keep one of the two");
-        }
-        let by_model =
-            settings.synthesis.map_or(agent.has_model(), |synthesis| synthesis == Synthesis::Model);
-        if by_model && agent.model.is_none() {
-            self.error(
-                at_settings.key("synthesis"),
-                format!("`{id}` has no model to synthesize with"),
-                "give it one, or use `join`",
-            );
-        }
-        if agent.role == Role::Coordinator && agent.output_schema.is_some() && !by_model {
-            self.error(
-                at.key("output_schema"),
-                "joined outputs follow no schema",
-                "use `synthesis: model`",
-            );
-        }
-    }
-
     fn workflow(&mut self, yaml: Yaml) {
         let Some((mut workflow, place, sound)) = self.read::<Workflow>(yaml) else { return };
         let at = place.at();
@@ -308,36 +227,6 @@ impl Compiler<'_> {
         self.out.content.workflows.push(Arc::new(Workflow { place, ..workflow }));
     }
 
-    fn tool(&mut self, yaml: Yaml) {
-        let Some((mut tool, place, _)) = self.read::<Tool>(yaml) else { return };
-        if *tool.id == *WEB_SEARCH {
-            return self.error(
-                place.at().key("id"),
-                "`web_search` is a built-in tool",
-                "choose another id",
-            );
-        }
-        let scope = Scope { names: &["goal", "input", "args"], deps: None };
-        self.command(Some(&mut tool.command), &mut tool.env, &scope, place.at());
-        self.out.content.tools.push(Arc::new(Tool { place, ..tool }));
-    }
-
-    fn web_search(&mut self, yaml: Yaml) {
-        let Some((mut search, place, sound)) = self.read::<WebSearch>(yaml) else { return };
-        let needed =
-            if search.provider == SearchProvider::Searxng { "base_url" } else { "api_key" };
-        if sound && !place.at().has(needed) {
-            self.error(
-                place.at().key("provider"),
-                format!("this search provider needs `{needed}`"),
-                "add it",
-            );
-        }
-        search.base_url.iter_mut().for_each(|url| self.secrets.seal("base_url", url));
-        search.api_key.iter_mut().for_each(|key| self.secrets.seal("api_key", key));
-        self.out.content.web_search.push(Arc::new(WebSearch { place, ..search }));
-    }
-
     fn command(&mut self, command: Option<&mut Command>, env: &mut Env, scope: &Scope, at: Cursor) {
         let Some(command) = command else { return };
         for (argument, at) in command.templates().iter().zip(at.key("command").items()) {
@@ -348,9 +237,9 @@ impl Compiler<'_> {
 
     /// Ties a command that is written in `file` to its scripts and secrets.
     fn connect(&mut self, command: &mut Command, env: &mut Env, file: &Path) {
-        scripts::look_beside(command, file.parent().unwrap_or(file), &self.scan.project);
+        scripts::look_beside(command, file, &self.scan.project);
         // A script that arrives after its file changes the command, though no YAML changed.
-        command.templates().iter().for_each(|word| self.scan.note(word.source().as_bytes()));
+        self.scan.note(crate::text::json(command).as_bytes());
         env.iter_mut().for_each(|(name, setting)| self.secrets.seal(name, setting));
     }
 

@@ -1,0 +1,280 @@
+//! Writes to memory with the facts that cause them, consolidates it, and shows it.
+
+use super::{Core, Engine, now};
+use crate::config::{Agent, Builtin, Definition, EventName, Id, Memory, Recall, Switch};
+use crate::digest::Digest;
+use crate::failure::{Code, Result};
+use crate::journal::{Chore, Clock};
+use crate::memory::{self, Entry, Keeper};
+use crate::run::{
+    CallError, Cause, Chain, Fact, Mind, Preparation, Record, Request, Run, RunId, Status,
+};
+use crate::text::{excerpt, listing};
+use serde_json::{Value, json};
+use std::sync::Arc;
+use uuid::Uuid;
+
+/// Entries in one consolidation. More bring on another.
+const CONSOLIDATED_AT_ONCE: usize = 10;
+
+/// What to forget: with neither, all of it.
+#[derive(Default, serde::Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Selection {
+    pub scope: String,
+    pub query: Option<String>,
+    pub entry: Option<Uuid>,
+    pub block: Option<String>,
+}
+
+impl Core {
+    /// Adds what the record that `run` has just applied leaves in memory.
+    pub(super) fn remember(&mut self, run: &Run, record: &Record) -> Result<()> {
+        if run.definition.consolidates {
+            return self.consolidated(run, record);
+        }
+        for deed in run.deeds(record) {
+            let mind = deed.mind.clone();
+            if deed.remember(run.id, record.at, &mut self.journal)? {
+                let interval = mind.settings.consolidate.map_or(0, |interval| interval.0);
+                self.schedule(
+                    Clock::Timer,
+                    record.at + interval,
+                    Chore::Consolidate(mind.digest()),
+                );
+            }
+            if self.engine().is_daemon() && mind.settings.recall.passive_inject {
+                self.then(|core| drop(tokio::spawn(core.engine().index_ahead(mind))));
+            }
+        }
+        Ok(())
+    }
+
+    /// Starts a run in which the agent moves the lasting facts of its new entries into its blocks.
+    pub(super) fn consolidate(&mut self, memory: Digest) -> Result<()> {
+        let Some(Keeper { mind, consolidated, .. }) = self.journal.keeper(memory)? else {
+            return Ok(());
+        };
+        mind.update(&mut self.journal, |keeper| keeper.is_due = false)?;
+        let (entries, _) = mind.entries(
+            consolidated.as_u128() + 1..u128::MAX,
+            CONSOLIDATED_AT_ONCE,
+            &self.journal,
+        )?;
+        let (Some(last), Some(model), Some(_)) =
+            (entries.last(), mind.model, mind.settings.consolidate)
+        else {
+            return Ok(());
+        };
+        let scope = (!mind.scope.is_empty())
+            .then(|| "{{ input.scope }}".to_owned().try_into().expect("a fixed template"));
+        let settings = Memory {
+            scope,
+            session: None,
+            recall: Recall { passive_inject: false, ..mind.settings.recall },
+            embedder: None,
+            ..mind.settings
+        };
+        let agent = Agent {
+            id: mind.agent.clone(),
+            provider: Some(model.provider),
+            model: Some(model.model),
+            system_prompt: Some(include_str!("consolidate.txt").trim_end().into()),
+            prompt: "{{ goal }}".to_owned().try_into().ok(),
+            memory: Some(Switch(Some(settings))),
+            disallowed_tools: [
+                Builtin::RecallSearch,
+                Builtin::RecallTimeframe,
+                Builtin::CoreMemorySet,
+            ]
+            .map(|tool| Id::known(tool.name()))
+            .into(),
+            ..Agent::default()
+        };
+        let event = EventName::try_from("memory.consolidate".to_owned()).expect("a fixed name");
+        let request = Request {
+            target: mind.agent,
+            as_agent: true,
+            goal: memory::listed(&entries).into(),
+            input: json!({"scope": mind.scope, "until": last.id}),
+            key: None,
+            cause: Some(Cause { event, chain: Chain { root: RunId(Uuid::now_v7()), hops: 0 } }),
+        };
+        let mut live =
+            self.create(request, None, Arc::new(Definition::consolidating(agent, &self.lattice)?));
+        self.begin(&mut live);
+        self.put_back(live)
+    }
+
+    /// After a failure the same entries are tried again, once there is another.
+    fn consolidated(&mut self, run: &Run, record: &Record) -> Result<()> {
+        if !record
+            .facts
+            .iter()
+            .any(|fact| matches!(fact, Fact::Ended { status: Status::Completed, .. }))
+        {
+            return Ok(());
+        }
+        let input = &run.request.input;
+        let memory =
+            memory::digest(&run.request.target, input["scope"].as_str().unwrap_or_default());
+        let Some(Keeper { mind, .. }) = self.journal.keeper(memory)? else { return Ok(()) };
+        let has_more = mind.update(&mut self.journal, |keeper| {
+            keeper.consolidated = keeper
+                .consolidated
+                .max(serde_json::from_value(input["until"].clone()).unwrap_or_default());
+            keeper.newest > keeper.consolidated && !std::mem::replace(&mut keeper.is_due, true)
+        })?;
+        if has_more {
+            self.schedule(Clock::Timer, now(), Chore::Consolidate(memory));
+        }
+        Ok(())
+    }
+
+    fn keeper(&self, agent: &str, scope: &str) -> Result<Keeper> {
+        if let Some(keeper) = self.journal.keeper(memory::digest(agent, scope))? {
+            return Ok(keeper);
+        }
+        let all: Vec<Keeper> = self.journal.keepers()?;
+        let scopes = listing(
+            all.iter()
+                .filter(|keeper| *keeper.mind.agent == *agent)
+                .map(|keeper| excerpt(&keeper.mind.scope, 60)),
+        );
+        Err(Code::NotFound.because(format!(
+            "`{}` remembers nothing in the scope `{}`; its scopes are {scopes}",
+            excerpt(agent, 60),
+            excerpt(scope, 60)
+        )))
+    }
+}
+
+impl Engine {
+    /// With a `cue`, also the session so far and the entries that bear on it.
+    pub(super) async fn look_up(
+        &self,
+        mind: &Mind,
+        cue: Option<&str>,
+    ) -> Result<Preparation, CallError> {
+        let history = if cue.is_some() { mind.history(&self.lock().journal)? } else { Vec::new() };
+        let found = match cue.filter(|_| mind.settings.recall.passive_inject) {
+            Some(cue) => self.recall(mind, cue).await?,
+            None => Vec::new(),
+        };
+        let recalled = found
+            .iter()
+            .map(|(entry, _)| entry)
+            .filter(|entry| history.iter().all(|known| known.id != entry.id));
+        Ok(Preparation {
+            tools: Vec::new(),
+            core: mind.core(&self.lock().journal)?.into(),
+            recalled: memory::listed(recalled).into(),
+            history: history.iter().map(Into::into).collect(),
+        })
+    }
+
+    /// The tools that only read memory.
+    pub(super) async fn read_memory(
+        &self,
+        tool: Builtin,
+        arguments: &Value,
+        mind: &Mind,
+    ) -> Result<String, CallError> {
+        if tool == Builtin::RecallTimeframe {
+            return Ok(mind.timeframe(
+                arguments["start"].as_str(),
+                arguments["end"].as_str(),
+                now(),
+                &self.lock().journal,
+            )?);
+        }
+        let found = self.recall(mind, crate::tool::text_of(arguments, "query")).await?;
+        Ok(if found.is_empty() {
+            "Nothing comes to mind.".into()
+        } else {
+            memory::listed(found.iter().map(|(entry, _)| entry))
+        })
+    }
+
+    pub async fn memories(&self) -> Result<Value> {
+        let mut all: Vec<Keeper> = self.transact(|core| core.journal.keepers()).await?;
+        all.sort_by(|a, b| (&a.mind.agent, &a.mind.scope).cmp(&(&b.mind.agent, &b.mind.scope)));
+        Ok(all.iter().map(|keeper| json!({"agent": keeper.mind.agent, "scope": keeper.mind.scope, "entries": keeper.entries})).collect())
+    }
+
+    /// Its blocks, and its latest entries or else those that bear on the query.
+    pub async fn memory(
+        &self,
+        agent: &str,
+        Selection { scope, query, .. }: Selection,
+    ) -> Result<Value> {
+        let Keeper { mut mind, entries: count, .. } =
+            self.transact(|core| core.keeper(agent, &scope)).await?;
+        if let Some(today) = self.lattice().agents.get(agent).and_then(|agent| agent.memory()) {
+            mind.settings = today.clone();
+            if let Some(embedder) = &mut mind.settings.embedder {
+                embedder.model = (&*embedder.model.expand()?).into();
+            }
+        }
+        let mut entries = Vec::new();
+        if let Some(query) = query {
+            let found = self.recall(&mind, &query).await.map_err(|error| {
+                error.failure.code.because(self.secrets().scrub(&error.failure.message))
+            })?;
+            entries.extend(
+                found
+                    .into_iter()
+                    .map(|(entry, score)| (entry, Some((f64::from(score) * 1e3).round() / 1e3))),
+            );
+        } else {
+            let journal = &self.lock().journal;
+            for id in journal.latest_entries(mind.digest(), None)?.take(50) {
+                entries
+                    .extend(journal.entry::<Entry>(mind.digest(), id?)?.map(|entry| (entry, None)));
+            }
+        }
+        let entries = entries.into_iter().map(|(entry, score)| {
+            let mut shown = json!(entry);
+            shown["score"] = score.into();
+            shown
+        });
+        let journal = &self.lock().journal;
+        let blocks = mind.settings.core.blocks.iter().map(|block| Ok(json!({"label": block.label, "value": mind.value_of(block, journal)?, "limit": block.limit, "shared": block.shared})));
+        Ok(
+            json!({"agent": agent, "scope": scope, "count": count, "blocks": blocks.collect::<Result<Value>>()?, "entries": entries.collect::<Value>()}),
+        )
+    }
+
+    pub async fn forget(
+        &self,
+        agent: &str,
+        Selection { scope, entry, block, .. }: Selection,
+    ) -> Result<()> {
+        let memory = memory::digest(agent, &scope);
+        let forget = |core: &mut Core| {
+            let (mind, journal) = (core.keeper(agent, &scope)?.mind, &mut core.journal);
+            match (entry, block) {
+                (Some(id), _) => {
+                    journal.entry::<Entry>(memory, id.as_u128())?.ok_or_else(|| {
+                        Code::NotFound.because(format!("this memory has no entry {id}"))
+                    })?;
+                    journal.forget_entry(memory, id.as_u128())?;
+                    mind.update(journal, |keeper| keeper.entries = keeper.entries.saturating_sub(1))
+                }
+                (None, Some(label)) => mind.forget_block(&label, journal),
+                (None, None) => {
+                    // A shared block goes with the last memory in its scope.
+                    let all: Vec<Keeper> = journal.keepers()?;
+                    if all
+                        .iter()
+                        .all(|other| other.mind.scope != scope || other.mind.agent == mind.agent)
+                    {
+                        journal.forget_memory(memory::digest("", &scope))?;
+                    }
+                    journal.forget_memory(memory)
+                }
+            }
+        };
+        self.transact(forget).await.map(|()| self.0.indexes.unload(memory))
+    }
+}

@@ -1,0 +1,97 @@
+//! All that waits for a person is a decision. It is answered once, and answering repeats no call.
+
+use super::fact::*;
+use super::state::Run;
+use crate::config::{Duration, Point};
+use crate::failure::Code;
+use serde_json::Value;
+
+impl Run {
+    /// `approval` is the point that is to be cleared, and how long the person has.
+    pub(super) fn ask(
+        &mut self,
+        slot: Slot,
+        kind: DecisionKind,
+        message: String,
+        content: Value,
+        approval: Option<(Point, Option<Duration>)>,
+    ) {
+        if !self.state.decisions.contains_key(&slot) {
+            let (id, point) =
+                (DecisionId(self.state.decisions_asked + 1), approval.map(|(point, _)| point));
+            let deadline = approval.and_then(|(_, timeout)| Some(self.agenda.now + timeout?.0));
+            self.record(Fact::Asked(Decision {
+                id,
+                slot,
+                kind,
+                message,
+                content,
+                point,
+                deadline,
+            }));
+            self.agenda.ready.extend(deadline.map(|_| slot.step));
+        }
+    }
+
+    /// Rejects the step's decisions whose time is up, and sets the timers of the others.
+    pub(super) fn watch_decisions(&mut self, step: StepId) {
+        let timed: Vec<_> = self
+            .decisions_of(step)
+            .filter_map(|decision| Some((decision.id, decision.deadline?)))
+            .collect();
+        for (id, deadline) in timed {
+            if deadline <= self.agenda.now {
+                self.take_answer(id, false, None);
+            } else {
+                self.agenda.deadlines.insert((deadline, step));
+            }
+        }
+    }
+
+    pub(super) fn take_answer(
+        &mut self,
+        decision: DecisionId,
+        approve: bool,
+        answer: Option<String>,
+    ) {
+        let Some(&Decision { slot, kind, point, deadline, .. }) = self.decision(decision) else {
+            return;
+        };
+        let is_late = deadline.is_some_and(|deadline| deadline <= self.agenda.now);
+        let (approve, answer) = if is_late { (false, None) } else { (approve, answer) };
+        let note = answer.as_ref().map(|answer| format!(": {answer}")).unwrap_or_default();
+        self.record(Fact::Answered { decision, approve, answer: answer.clone() });
+        let rejected = |what: &str| Code::Rejected.because(format!("{what}{note}"));
+        match (kind, point) {
+            (DecisionKind::Question, _) if approve => {
+                self.record(Fact::Returned {
+                    slot,
+                    text: answer
+                        .as_deref()
+                        .unwrap_or("The person approved, and said no more.")
+                        .into(),
+                });
+            }
+            _ if approve => {}
+            (_, Some(point)) => self.deny(
+                slot,
+                point,
+                rejected(if is_late {
+                    "nobody approved it in time"
+                } else {
+                    "a person rejected it"
+                }),
+            ),
+            (DecisionKind::Redo, _) => {
+                self.fail(slot.step, rejected("a person chose not to start the step over"))
+            }
+            (DecisionKind::UnknownOutcome, _) => {
+                let message = format!(
+                    "the call was cut off and may have taken effect; a person chose not to run it again{note}"
+                );
+                self.give_up(slot, Code::OutcomeUnknown.because(message));
+            }
+            (_, None) => self.give_up(slot, rejected("the person declined")),
+        }
+    }
+}

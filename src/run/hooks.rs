@@ -1,0 +1,170 @@
+//! Holds a call, or its result, until the hooks and any person have let it through.
+
+use super::agenda::Lane;
+use super::brief::Brief;
+use super::effect::Screening;
+use super::fact::*;
+use super::state::{Run, Turn};
+use crate::config::{Hook, Point};
+use crate::failure::{Code, Failure};
+use crate::limits;
+use serde_json::{Value, json};
+use std::sync::Arc;
+
+impl Run {
+    fn hooks(&self, slot: Slot, point: Point, brief: &Brief) -> Vec<Arc<Hook>> {
+        let tool =
+            slot.tool.and_then(|_| self.requested(brief, slot).ok()).map(|tool| tool.id.as_str());
+        self.agenda
+            .policy
+            .hooks_for(point, &self.declared_agent(slot.step).id, tool)
+            .cloned()
+            .collect()
+    }
+
+    pub(super) fn has_hooks(&self, slot: Slot, point: Point, brief: &Brief) -> bool {
+        !self.hooks(slot, point, brief).is_empty()
+    }
+
+    /// Whether the way is clear at `point`. If not, this does what would clear it. `doubt` is a reason
+    /// to ask a person even if no hook does.
+    pub(super) fn is_cleared(
+        &mut self,
+        slot: Slot,
+        point: Point,
+        brief: &Brief,
+        doubt: Option<Doubt>,
+    ) -> bool {
+        let (call, policy) = (self.call(slot), &self.agenda.policy);
+        let gate = call.gate(point);
+        if gate.is_behind {
+            return true;
+        }
+        if call.hook.is_some()
+            || policy.is_incomplete
+            || self.state.decisions.get(&slot).is_some_and(|open| open.point.is_some())
+        {
+            return false;
+        }
+        let has_hooks = self.has_hooks(slot, point, brief);
+        if has_hooks && gate.policy != Some(policy.digest) {
+            if self.take_room(slot.step, Lane::Commands) {
+                self.record(Fact::CallStarted { slot, intent: Intent::Hook(point) });
+            }
+            return false;
+        }
+        let Some(doubt) =
+            gate.ask.clone().filter(|_| has_hooks).or(doubt).filter(|_| !gate.approved)
+        else {
+            return true;
+        };
+        let what = match point {
+            Point::BeforeModel => "call its model".to_owned(),
+            Point::AfterModel => "use its model's reply".to_owned(),
+            Point::BeforeTool => format!("call `{}`", self.tool_call(slot).name),
+            Point::AfterTool => format!("see the result of `{}`", self.tool_call(slot).name),
+        };
+        let message = format!("May `{}` {what}? ({})", brief.agent.id, doubt.reason);
+        self.ask(
+            slot,
+            DecisionKind::Approval,
+            message,
+            self.call_as_json(slot, point, brief),
+            Some((point, doubt.timeout)),
+        );
+        false
+    }
+
+    /// What a hook is given, and what a person approves.
+    fn call_as_json(&self, slot: Slot, point: Point, brief: &Brief) -> Value {
+        let step = slot.step;
+        let mut call = json!({"on": point, "run": self.id, "node": self.node(step).agent.id, "task": self.task_id(step), "agent": brief.agent.id});
+        match (point, self.conversation(step).turns.last()) {
+            (Point::BeforeModel, _) => {
+                let (prompt, (provider, model)) =
+                    (self.prompt(step, brief), self.model_of(step, brief));
+                (call["provider"], call["model"], call["system"]) =
+                    (json!(provider), json!(model), json!(prompt.system));
+                (call["history"], call["message"]) = (json!(prompt.history), json!(prompt.message));
+                call["turns"] = prompt.turns.iter().filter_map(Turn::to_json).collect();
+            }
+            (Point::AfterModel, Some(turn)) => {
+                let mut reply = turn.to_json().unwrap_or_default();
+                (call["text"], call["tool_calls"]) =
+                    (reply["text"].take(), reply["tool_calls"].take());
+            }
+            (_, turn) => {
+                let (requested, checked) =
+                    (self.tool_call(slot), self.check_tool_call(brief, slot).ok());
+                let written = || (requested.name.clone(), requested.arguments.as_str().into());
+                let (tool, arguments) =
+                    checked.map_or_else(written, |(tool, arguments)| (tool.id.clone(), arguments));
+                (call["tool"], call["arguments"]) = (tool.into(), arguments);
+                if let (Point::AfterTool, Some(Turn::Reply(_, results)), Some(at)) =
+                    (point, turn, slot.tool)
+                {
+                    call["result"] = json!(results[at]);
+                }
+            }
+        }
+        call
+    }
+
+    pub(super) fn screening(&self, slot: Slot, point: Point, brief: &Brief) -> Screening {
+        Screening {
+            hooks: self.hooks(slot, point, brief),
+            policy: self.agenda.policy.digest,
+            point,
+            call: self.call_as_json(slot, point, brief),
+            parameters: slot
+                .tool
+                .and_then(|_| self.requested(brief, slot).ok())
+                .map(|tool| tool.spec.parameters.clone()),
+        }
+    }
+
+    pub(super) fn take_verdict(&mut self, slot: Slot, point: Point, verdict: Verdict) {
+        let denial = verdict.deny.clone();
+        self.record(Fact::Screened { slot, point, verdict });
+        denial
+            .into_iter()
+            .for_each(|reason| self.deny(slot, point, Code::HookDenied.because(reason)));
+    }
+
+    /// A tool's denial goes back to the model, in place of any result. A model's fails the step.
+    pub(super) fn deny(&mut self, slot: Slot, point: Point, failure: Failure) {
+        if point == Point::AfterModel {
+            self.record(Fact::Retracted { step: slot.step });
+        }
+        let what = if point == Point::AfterTool {
+            "the call was made, but its result is withheld"
+        } else {
+            "the call was not made"
+        };
+        self.give_up(slot, if point == Point::AfterModel { failure } else { failure.within(what) });
+    }
+}
+
+impl Screening {
+    /// The value as it is recorded: a tool's arguments, or else text.
+    pub fn check_replacement(&self, value: Value) -> Result<Value, String> {
+        limits::check_depth("it", &value).map_err(|failure| failure.message)?;
+        match (self.point, &self.parameters) {
+            (Point::BeforeTool, Some(parameters)) => parameters.check(&value).map(|()| value),
+            (Point::BeforeModel, _) if !value.is_string() => {
+                Err("it must be the new message, as text".into())
+            }
+            _ => Ok(Output::Json(value.into()).text().into()),
+        }
+    }
+
+    pub fn replace_in(&self, call: &mut Value, value: &Value) {
+        let field = match self.point {
+            Point::BeforeModel => "message",
+            Point::AfterModel => "text",
+            Point::BeforeTool => "arguments",
+            Point::AfterTool => "result",
+        };
+        call[field] = value.clone();
+    }
+}

@@ -1,0 +1,217 @@
+//! MCP servers, over stdio and HTTP. One connection to each serves all runs, and is made anew if it dies.
+
+use super::process::Group;
+use super::{Site, command, refuse};
+use crate::config::{Duration, Id, McpServer};
+use crate::digest::Digest;
+use crate::failure::{Code, Failure, Result};
+use crate::run::{CallError, McpTool, Trouble};
+use crate::text::{self, excerpt};
+use crate::{limits, web};
+use rmcp::model::{CallToolRequestParams, ProtocolVersion};
+use rmcp::service::{
+    ClientLifecycleMode, ClientServiceExt, RoleClient, RunningService, ServiceError,
+};
+use rmcp::transport::StreamableHttpClientTransport;
+use rmcp::transport::async_rw::AsyncRwTransport;
+use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
+use serde_json::{Value, json};
+use std::collections::HashMap;
+use std::process::Stdio;
+use std::sync::{Arc, Mutex};
+use tokio::io::AsyncReadExt;
+
+const STARTUP: Duration = Duration(60_000);
+
+/// By name, with the digest of the settings that the connection was made with.
+#[derive(Default)]
+pub struct Servers(Mutex<HashMap<Id, (Digest, Slot)>>);
+
+type Slot = Arc<tokio::sync::Mutex<Option<Arc<Connection>>>>;
+
+struct Connection {
+    service: RunningService<RoleClient, ()>,
+    /// Ends the server's processes when the last call lets go.
+    _process: Option<(Group, tokio::process::Child)>,
+}
+
+fn down(server: &McpServer, why: impl std::fmt::Display) -> Failure {
+    Code::McpUnavailable.because(format!("the MCP server `{}` {why}", server.name))
+}
+
+fn lifecycle() -> ClientLifecycleMode {
+    ClientLifecycleMode::Auto {
+        preferred_versions: vec![ProtocolVersion::LATEST],
+        legacy_version: None,
+    }
+}
+
+async fn start(server: &McpServer, site: &Site<'_>) -> Result<Connection> {
+    if let Some(url) = &server.url {
+        let url = web::parse(&site.secrets.reveal("url", url)?)?;
+        let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
+        config.custom_headers = web::headers(&server.headers, site.secrets)?
+            .iter()
+            .map(|(name, value)| (name.clone(), value.clone()))
+            .collect();
+        let transport = StreamableHttpClientTransport::with_client(
+            web::client(&url, site.egress())?.clone(),
+            config,
+        );
+        let service = ().serve_with_lifecycle(transport, lifecycle()).await;
+        return Ok(Connection {
+            service: service
+                .map_err(|error| down(server, format_args!("does not answer: {error}")))?,
+            _process: None,
+        });
+    }
+    let words =
+        server.command.iter().chain(&server.args).map(|word| site.secrets.reveal("args", word));
+    let mut command = command::prepare(&words.collect::<Result<Vec<_>>>()?, &server.env, site)?;
+    let cannot_start = |error| down(server, format_args!("cannot be started: {error}"));
+    let group = Group::new().map_err(cannot_start)?;
+    command
+        .process_group(group.id())
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    let mut child = command.spawn().map_err(cannot_start)?;
+    let (Some(input), Some(output), Some(mut errors)) =
+        (child.stdin.take(), child.stdout.take(), child.stderr.take())
+    else {
+        unreachable!("all three are piped")
+    };
+    // Its first words explain a failed start. The rest is read so that it never blocks.
+    let said = tokio::spawn(async move {
+        let mut first = Vec::new();
+        let _ = (&mut errors).take(64 << 10).read_to_end(&mut first).await;
+        let _ = tokio::io::copy(&mut errors, &mut tokio::io::sink()).await;
+        first
+    });
+    let transport =
+        AsyncRwTransport::new_client(output, input).with_max_line_length(2 * limits::OUTPUT_BYTES);
+    match ().serve_with_lifecycle(transport, lifecycle()).await {
+        Ok(service) => Ok(Connection { service, _process: Some((group, child)) }),
+        Err(error) => {
+            drop(group);
+            let said = String::from_utf8_lossy(&said.await.unwrap_or_default()).into_owned();
+            Err(down(
+                server,
+                format_args!(
+                    "did not start: {error}. {}",
+                    text::ending(&site.secrets.scrub(&said), 1_000)
+                ),
+            ))
+        }
+    }
+}
+
+impl Servers {
+    fn slot(&self, server: &McpServer) -> Slot {
+        let digest = Digest::of([text::json(server)]);
+        let mut slots = self.0.lock().expect("no panic holds this lock");
+        let entry = slots.entry(server.name.clone()).or_default();
+        if entry.0 != digest {
+            *entry = (digest, Slot::default());
+        }
+        entry.1.clone()
+    }
+
+    async fn connection(&self, server: &McpServer, site: &Site<'_>) -> Result<Arc<Connection>> {
+        // Egress may have changed since the connection was made.
+        if let Some(url) = &server.url {
+            site.egress().check(&web::parse(&site.secrets.reveal("url", url)?)?)?;
+        }
+        let slot = self.slot(server);
+        let mut slot = slot.lock().await;
+        if let Some(connection) =
+            slot.as_ref().filter(|connection| !connection.service.is_transport_closed())
+        {
+            return Ok(connection.clone());
+        }
+        let started = tokio::time::timeout(STARTUP.into(), start(server, site)).await;
+        Ok(slot
+            .insert(Arc::new(
+                started
+                    .map_err(|_| down(server, format_args!("did not start within {STARTUP}")))??,
+            ))
+            .clone())
+    }
+
+    async fn discard(&self, server: &McpServer, connection: &Arc<Connection>) {
+        self.slot(server).lock().await.take_if(|current| Arc::ptr_eq(current, connection));
+    }
+
+    pub async fn list(&self, server: &McpServer, site: &Site<'_>) -> Result<Vec<McpTool>> {
+        let connection = self.connection(server, site).await?;
+        let listed =
+            tokio::time::timeout(STARTUP.into(), connection.service.list_all_tools()).await;
+        let tools = match listed.unwrap_or(Err(ServiceError::Timeout { timeout: STARTUP.into() })) {
+            Ok(tools) => tools,
+            Err(error) => {
+                self.discard(server, &connection).await;
+                return Err(down(server, format_args!("does not list its tools: {error}")));
+            }
+        };
+        let usable = tools.into_iter().filter_map(|tool| {
+            let (hints, schema) =
+                (tool.annotations.unwrap_or_default(), Value::Object((*tool.input_schema).clone()));
+            limits::check_depth("", &schema).ok()?;
+            Some(McpTool {
+                id: Id::of_tool(&format!("{}.{}", server.name, tool.name))?.to_string(),
+                description: tool.description.unwrap_or_default().into_owned(),
+                parameters: schema.try_into().ok()?,
+                read_only: hints.read_only_hint == Some(true),
+                idempotent: hints.read_only_hint == Some(true)
+                    || hints.idempotent_hint == Some(true),
+            })
+        });
+        Ok(usable.collect())
+    }
+
+    pub(super) async fn call(
+        &self,
+        server: &McpServer,
+        tool: &str,
+        arguments: &Value,
+        timeout: Duration,
+        site: &Site<'_>,
+    ) -> Result<String, CallError> {
+        let connection = self.connection(server, site).await?;
+        let request = CallToolRequestParams::new(tool.to_owned())
+            .with_arguments(arguments.as_object().cloned().unwrap_or_default());
+        let answer =
+            tokio::time::timeout(timeout.into(), connection.service.call_tool(request)).await;
+        let result = match answer.unwrap_or(Err(ServiceError::Timeout { timeout: timeout.into() }))
+        {
+            Ok(result) => json!(result),
+            Err(ServiceError::McpError(error)) => return Err(refuse(error.message).into()),
+            Err(error) => {
+                self.discard(server, &connection).await;
+                return Err(Trouble::CutOff
+                    .with(down(server, format_args!("did not answer the call: {error}"))));
+            }
+        };
+        let parts = result["content"].as_array().into_iter().flatten().map(|part| {
+            let text = [&part["text"], &part["resource"]["text"], &part["uri"]]
+                .into_iter()
+                .find_map(Value::as_str);
+            text.map_or_else(
+                || {
+                    format!(
+                        "[{} content, which is not passed on]",
+                        excerpt(part["type"].as_str().unwrap_or("other"), 20)
+                    )
+                },
+                str::to_owned,
+            )
+        });
+        let text = match parts.collect::<Vec<_>>().join("\n") {
+            text if text.is_empty() && !result["structuredContent"].is_null() => {
+                result["structuredContent"].to_string()
+            }
+            text => text,
+        };
+        if result["isError"] == true { Err(refuse(text).into()) } else { Ok(text) }
+    }
+}
