@@ -77,7 +77,7 @@ pub struct Recall {
     /// What bears on a step's message is put in its prompt, unasked.
     pub passive_inject: bool,
     pub top_k: NonZeroU32,
-    /// The least cosine similarity. With all-MiniLM-L6-v2, unrelated texts score about 0.1.
+    /// The least cosine similarity. With all-MiniLM-L6-v2, unrelated texts score about 0.05.
     pub min_score: f64,
 }
 

@@ -1,7 +1,7 @@
 //! Writes to memory with the facts that cause them, consolidates it, and shows it.
 
 use super::{Core, Engine, now};
-use crate::config::{Agent, Builtin, Definition, EventName, Id, Memory, Recall, Switch};
+use crate::config::{Agent, Builtin, Definition, EventName, Id, Memory, Recall, Role, Switch};
 use crate::digest::Digest;
 use crate::failure::{Code, Result};
 use crate::journal::{Chore, Clock};
@@ -17,7 +17,7 @@ use uuid::Uuid;
 /// Entries in one consolidation. More bring on another.
 const CONSOLIDATED_AT_ONCE: usize = 10;
 
-/// What to forget: with neither, all of it.
+/// Which memory, and what of it to search or forget. With no entry and no block, all is forgotten.
 #[derive(Default, serde::Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Selection {
@@ -35,7 +35,7 @@ impl Core {
         }
         for deed in run.deeds(record) {
             let mind = deed.mind.clone();
-            if deed.remember(run.id, record.at, &mut self.journal)? {
+            if deed.remember(run.id, record.at, self.engine().secrets(), &mut self.journal)? {
                 let interval = mind.settings.consolidate.map_or(0, |interval| interval.0);
                 self.schedule(
                     Clock::Timer,
@@ -56,7 +56,8 @@ impl Core {
             return Ok(());
         };
         mind.update(&mut self.journal, |keeper| keeper.is_due = false)?;
-        let (entries, _) = mind.entries(
+        let Some(mind) = self.as_declared(&mind)? else { return Ok(()) };
+        let entries = mind.entries(
             consolidated.as_u128() + 1..u128::MAX,
             CONSOLIDATED_AT_ONCE,
             &self.journal,
@@ -131,9 +132,24 @@ impl Core {
         Ok(())
     }
 
+    /// With the settings that the files have today, unless they have switched it off.
+    fn as_declared(&self, mind: &Mind) -> Result<Option<Mind>> {
+        let Some(agent) = self.lattice.agents.get(&*mind.agent) else { return Ok(None) };
+        let Some(mut settings) = agent.memory().cloned() else {
+            let is_lent = agent.role == Role::Worker && agent.memory.is_none();
+            return Ok(is_lent.then(|| mind.clone()));
+        };
+        if let Some(embedder) = &mut settings.embedder {
+            embedder.model = (&*embedder.model.expand()?).into();
+        }
+        Ok(Some(Mind { settings, ..mind.clone() }))
+    }
+
     fn keeper(&self, agent: &str, scope: &str) -> Result<Keeper> {
-        if let Some(keeper) = self.journal.keeper(memory::digest(agent, scope))? {
-            return Ok(keeper);
+        if let Some(keeper) = self.journal.keeper::<Keeper>(memory::digest(agent, scope))? {
+            // An embedder's variable need not be set for a memory to be shown or forgotten.
+            let mind = self.as_declared(&keeper.mind).ok().flatten().unwrap_or(keeper.mind);
+            return Ok(Keeper { mind, ..keeper });
         }
         let all: Vec<Keeper> = self.journal.keepers()?;
         let scopes = listing(
@@ -158,17 +174,13 @@ impl Engine {
     ) -> Result<Preparation, CallError> {
         let history = if cue.is_some() { mind.history(&self.lock().journal)? } else { Vec::new() };
         let found = match cue.filter(|_| mind.settings.recall.passive_inject) {
-            Some(cue) => self.recall(mind, cue).await?,
+            Some(cue) => self.recall(mind, cue, &history).await?,
             None => Vec::new(),
         };
-        let recalled = found
-            .iter()
-            .map(|(entry, _)| entry)
-            .filter(|entry| history.iter().all(|known| known.id != entry.id));
         Ok(Preparation {
             tools: Vec::new(),
             core: mind.core(&self.lock().journal)?.into(),
-            recalled: memory::listed(recalled).into(),
+            recalled: memory::listed(found.iter().map(|(entry, _)| entry)).into(),
             history: history.iter().map(Into::into).collect(),
         })
     }
@@ -188,7 +200,7 @@ impl Engine {
                 &self.lock().journal,
             )?);
         }
-        let found = self.recall(mind, crate::tool::text_of(arguments, "query")).await?;
+        let found = self.recall(mind, crate::tool::text_of(arguments, "query"), &[]).await?;
         Ok(if found.is_empty() {
             "Nothing comes to mind.".into()
         } else {
@@ -208,17 +220,11 @@ impl Engine {
         agent: &str,
         Selection { scope, query, .. }: Selection,
     ) -> Result<Value> {
-        let Keeper { mut mind, entries: count, .. } =
+        let Keeper { mind, entries: count, .. } =
             self.transact(|core| core.keeper(agent, &scope)).await?;
-        if let Some(today) = self.lattice().agents.get(agent).and_then(|agent| agent.memory()) {
-            mind.settings = today.clone();
-            if let Some(embedder) = &mut mind.settings.embedder {
-                embedder.model = (&*embedder.model.expand()?).into();
-            }
-        }
         let mut entries = Vec::new();
         if let Some(query) = query {
-            let found = self.recall(&mind, &query).await.map_err(|error| {
+            let found = self.recall(&mind, &query, &[]).await.map_err(|error| {
                 error.failure.code.because(self.secrets().scrub(&error.failure.message))
             })?;
             entries.extend(

@@ -2,11 +2,11 @@
 //! they hold up only the steps that use the same memory.
 
 use super::Engine;
+use crate::config::Lattice;
 use crate::digest::Digest;
 use crate::failure::{Code, Result};
-use crate::memory::{Embedder, Entry, Index};
+use crate::memory::{self, Embedder, Entry, Index};
 use crate::run::{CallError, Mind};
-use crate::text::beginning;
 use crate::tool::blocking;
 use indexmap::IndexMap;
 use std::sync::{Arc, Mutex};
@@ -27,11 +27,15 @@ struct Loaded {
 }
 
 #[derive(Default)]
-pub(super) struct Indexes(Mutex<IndexMap<Digest, Arc<tokio::sync::Mutex<Loaded>>>>);
+pub(super) struct Indexes {
+    loaded: Mutex<IndexMap<Digest, Arc<tokio::sync::Mutex<Loaded>>>>,
+    /// One memory at a time is embedded ahead, lest that take every turn at a provider that also chats.
+    ahead: tokio::sync::Mutex<()>,
+}
 
 impl Indexes {
     fn get(&self, memory: Digest) -> Arc<tokio::sync::Mutex<Loaded>> {
-        let mut all = self.0.lock().expect("no panic holds this lock");
+        let mut all = self.loaded.lock().expect("no panic holds this lock");
         let wanted = all.shift_remove(&memory).unwrap_or_default();
         let bytes: usize =
             all.values().filter_map(|loaded| Some(loaded.try_lock().ok()?.index.bytes())).sum();
@@ -43,7 +47,7 @@ impl Indexes {
     }
 
     pub fn unload(&self, memory: Digest) {
-        self.0.lock().expect("no panic holds this lock").shift_remove(&memory);
+        self.loaded.lock().expect("no panic holds this lock").shift_remove(&memory);
     }
 }
 
@@ -58,38 +62,39 @@ fn add_stored(index: &mut Index, entry: u128, stored: &[u8], embedder: Digest) -
 }
 
 impl Engine {
-    /// The entries that bear on `query`, best first, each with its score.
+    fn embedder<'a>(&'a self, mind: &'a Mind, lattice: &'a Lattice) -> Embedder<'a> {
+        let model = mind.settings.embedder.as_ref();
+        Embedder { model, lattice, gates: &self.0.gates, secrets: self.secrets() }
+    }
+
+    /// The entries that bear on `query`, best first, each with its score. `known` is oldest first.
     pub(super) async fn recall(
         &self,
         mind: &Mind,
         query: &str,
+        known: &[Entry],
     ) -> Result<Vec<(Entry, f32)>, CallError> {
         let (lattice, memory, settings) = (self.lattice(), mind.digest(), mind.settings.recall);
-        let embedder = Embedder {
-            model: mind.settings.embedder.as_ref(),
-            lattice: &lattice,
-            gates: &self.0.gates,
-            secrets: self.secrets(),
-        };
+        let embedder = self.embedder(mind, &lattice);
         // An empty memory needs no embedder.
-        if query.trim().is_empty()
-            || mind.entries(0..u128::MAX, 1, &self.lock().journal)?.0.is_empty()
-        {
+        let is_empty = mind.entries(0..u128::MAX, 1, &self.lock().journal)?.is_empty();
+        let Some(query) = memory::query(query).filter(|_| !is_empty) else {
             return Ok(Vec::new());
-        }
-        let query = embedder.embed(&[beginning(query, 2_000).to_owned()]).await?.remove(0);
+        };
+        let query = embedder.embed(&[query]).await?.remove(0);
         let mut loaded =
             self.catch_up(mind, &embedder, self.0.indexes.get(memory).lock_owned().await).await?;
         if !loaded.index.suits(&query.0) {
-            // Another model has taken this one's name.
             loaded.index = Index::default();
             loaded = self.catch_up(mind, &embedder, loaded).await?;
         }
+        let known: Vec<_> = known.iter().map(|entry| entry.id.as_u128()).collect();
         let found = blocking(move || {
             Ok(loaded.index.search(
                 &query,
                 settings.top_k.get() as usize,
                 settings.min_score as f32,
+                &known,
             ))
         })
         .await?;
@@ -103,13 +108,9 @@ impl Engine {
     /// Embeds what is new ahead of the next search, which would otherwise wait for it.
     pub(super) async fn index_ahead(self, mind: Mind) {
         let lattice = self.lattice();
-        let embedder = Embedder {
-            model: mind.settings.embedder.as_ref(),
-            lattice: &lattice,
-            gates: &self.0.gates,
-            secrets: self.secrets(),
-        };
-        if let Ok(loaded) = self.0.indexes.get(mind.digest()).try_lock_owned()
+        let embedder = self.embedder(&mind, &lattice);
+        if let Ok(_turn) = self.0.indexes.ahead.try_lock()
+            && let Ok(loaded) = self.0.indexes.get(mind.digest()).try_lock_owned()
             && let Err(error) = self.catch_up(&mind, &embedder, loaded).await
         {
             tracing::warn!(agent = %mind.agent, "{:?}", self.secrets().scrub(&error.failure.to_string()));
@@ -138,9 +139,10 @@ impl Engine {
             };
             *loaded = Loaded { index: blocking(load).await?, embedder: Some(made_by) };
         }
-        loop {
+        let mut has_started_over = false;
+        'batches: loop {
             let next = loaded.index.last_entry().map_or(0, |last| last + 1);
-            let (entries, _) = mind.entries(next..u128::MAX, BATCH, &self.lock().journal)?;
+            let entries = mind.entries(next..u128::MAX, BATCH, &self.lock().journal)?;
             if entries.is_empty() {
                 return Ok(loaded);
             }
@@ -157,9 +159,14 @@ impl Engine {
                     .chain(own)
                     .collect();
                 if add_stored(&mut loaded.index, id, &stored, made_by).is_none() {
+                    // Another model has taken this one's name.
                     loaded.index = Index::default();
+                    if !std::mem::replace(&mut has_started_over, true) {
+                        continue 'batches;
+                    }
                     return Err(crate::run::Trouble::PASSING.with(
-                        Code::MemoryUnavailable.because("the embedder's vectors have changed size"),
+                        Code::MemoryUnavailable
+                            .because("the embedder's vectors keep changing size"),
                     ));
                 }
                 // It may have been forgotten meanwhile.

@@ -49,6 +49,7 @@ impl Mind {
         let text = |name| text_of(arguments, name);
         let block = self.block(text("label").trim())?;
         let before = self.value_of(block, journal)?;
+        let length_before = before.chars().count();
         let after = match tool {
             Builtin::CoreMemorySet => text("value").to_owned(),
             Builtin::CoreMemoryReplace => replace_once(&before, text("old"), text("new"))?,
@@ -56,10 +57,11 @@ impl Mind {
             _ if format!("\n{before}\n").contains(&format!("\n{}\n", text("content").trim())) => {
                 before
             }
-            _ => format!("{before}\n{}", text("content").trim()).trim_start().to_owned(),
+            _ => format!("{before}\n{}", text("content").trim()).trim().to_owned(),
         };
         let (length, Block { label, limit, .. }) = (after.chars().count(), block);
-        if length > limit.get() as usize {
+        // A block is over its limit when that was lowered, and must be able to shrink by steps.
+        if length > length_before.max(limit.get() as usize) {
             return Err(Code::TooLarge.because(format!("`{label}` would have {length} characters, and holds {limit}; shorten what it has first")));
         }
         journal.set_block(self.home_of(block), label, Some(&after))?;

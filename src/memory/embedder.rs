@@ -6,6 +6,10 @@ use crate::digest::Digest;
 use crate::failure::Code;
 use crate::model::{self, Gates};
 use crate::run::{CallError, Trouble};
+use std::time::Duration;
+
+/// Every search of a memory waits for its embedding, so that must end.
+const PATIENCE: Duration = Duration::from_secs(600);
 
 pub struct Embedder<'a> {
     /// Without one, all-MiniLM-L6-v2.
@@ -36,8 +40,11 @@ impl Embedder<'_> {
                     self.gates,
                     self.secrets,
                     &self.lattice.policy.egress,
-                )
-                .await;
+                );
+                let embedded = tokio::time::timeout(PATIENCE, embedded).await.map_err(|_| {
+                    let why = format!("`{}` gave no answer in {PATIENCE:?}", name.provider);
+                    Trouble::PASSING.with(unavailable(why))
+                })?;
                 embedded
                     .map_err(|error| error.trouble.with(unavailable(error.failure.to_string())))?
             }

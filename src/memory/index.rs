@@ -52,16 +52,24 @@ impl Index {
         self.vectors.len() == self.entries.len() * vector.len()
     }
 
-    /// The best entries, best first, and of equals the newest.
-    pub fn search(&self, query: &Vector, most: usize, least_score: f32) -> Vec<(u128, f32)> {
+    /// The best entries, best first, and of equals the newest. `left_out` is in order.
+    pub fn search(
+        &self,
+        query: &Vector,
+        most: usize,
+        least_score: f32,
+        left_out: &[u128],
+    ) -> Vec<(u128, f32)> {
         let mut best: Vec<(u128, f32)> = Vec::new();
         for (&entry, vector) in
             self.entries.iter().zip(self.vectors.chunks_exact(query.0.len())).rev()
         {
             let score = similarity(vector, &query.0);
-            let beaten = (best.len() == most && best[most - 1].1 >= score)
-                || best.iter().any(|found| found.0 == entry && found.1 >= score);
-            if score >= least_score && !beaten {
+            if score >= least_score
+                && best.get(most - 1).is_none_or(|worst| score > worst.1)
+                && best.iter().all(|found| found.0 != entry || score > found.1)
+                && left_out.binary_search(&entry).is_err()
+            {
                 best.retain(|found| found.0 != entry);
                 best.insert(best.partition_point(|found| found.1 >= score), (entry, score));
                 best.truncate(most);
@@ -88,7 +96,7 @@ mod tests {
         ] {
             index.add(entry, &Vector::new(&vector).0);
         }
-        let found = index.search(&Vector::new(&[7.0, 0.0]), 3, 0.5);
+        let found = index.search(&Vector::new(&[7.0, 0.0]), 3, 0.5, &[]);
         assert_eq!(
             found
                 .iter()

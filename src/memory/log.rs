@@ -1,23 +1,23 @@
 //! A memory's entries: the daily log, and the sessions within it.
 
-use crate::config::Millis;
+use crate::config::{Millis, Secrets};
 use crate::digest::Digest;
 use crate::failure::{Code, Failure, Result};
 use crate::journal::Journal;
 use crate::run::{Deed, Mind, RunId};
-use crate::text::{Text, beginning, excerpt, shortened};
+use crate::text::{Text, excerpt, shortened};
 use serde::{Deserialize, Serialize};
 use std::time::{Duration, UNIX_EPOCH};
 use uuid::Uuid;
 
 const DAY: Millis = 86_400_000;
+/// Where the time lies in an entry's id.
+const TIME_SHIFT: u32 = 80;
 const TEXT_BYTES: usize = 64 << 10;
+const ENTRIES_PER_PAGE: usize = 30;
 const MOST_ACTIONS: usize = 100;
 /// How much of a session goes with a call. Older exchanges are still found by recall.
 const SESSION_BYTES: usize = 128 << 10;
-/// About what all-MiniLM-L6-v2 reads at once.
-const PASSAGE_BYTES: usize = 800;
-const PASSAGES_PER_TEXT: usize = 4;
 
 #[derive(Serialize, Deserialize)]
 pub struct Entry {
@@ -46,26 +46,7 @@ pub struct Keeper {
 }
 
 fn first_id_at(time: Millis) -> u128 {
-    u128::from(time) << 80
-}
-
-impl Entry {
-    /// The parts that are embedded, each by itself. There is always one.
-    pub fn passages(&self) -> Vec<String> {
-        let mut passages = Vec::new();
-        for mut rest in [self.asked.trim(), self.answer.trim()] {
-            for _ in 0..PASSAGES_PER_TEXT {
-                let most = beginning(rest, PASSAGE_BYTES);
-                let pause = most
-                    .rfind(['\n', '.'])
-                    .filter(|&at| most.len() < rest.len() && at > PASSAGE_BYTES / 2);
-                let (passage, after) = rest.split_at(pause.map_or(most.len(), |at| at + 1));
-                passages.extend((!passage.is_empty()).then(|| passage.to_owned()));
-                rest = after.trim_start();
-            }
-        }
-        if passages.is_empty() { vec!["(nothing)".into()] } else { passages }
-    }
+    u128::from(time) << TIME_SHIFT
 }
 
 /// Entries as a model is shown them.
@@ -121,18 +102,17 @@ impl Mind {
         Ok(history)
     }
 
-    /// Up to `most` entries from `first` on, and whether there are more before `end`.
+    /// The first `most` entries with these ids.
     pub fn entries(
         &self,
         ids: std::ops::Range<u128>,
         most: usize,
         journal: &Journal,
-    ) -> Result<(Vec<Entry>, bool)> {
+    ) -> Result<Vec<Entry>> {
         let is_inside = |entry: &Result<Entry>| {
             entry.as_ref().map_or(true, |entry| entry.id.as_u128() < ids.end)
         };
-        let mut found = journal.entries_from(self.digest(), ids.start)?.take_while(is_inside);
-        Ok((found.by_ref().take(most).collect::<Result<_>>()?, found.next().is_some()))
+        journal.entries_from(self.digest(), ids.start)?.take_while(is_inside).take(most).collect()
     }
 
     /// The `recall_timeframe` tool.
@@ -143,24 +123,31 @@ impl Mind {
         now: Millis,
         journal: &Journal,
     ) -> Result<String> {
-        let (from, to) =
-            (span(start.unwrap_or("today"), now)?, span(end.or(start).unwrap_or("today"), now)?);
-        let (entries, more) =
-            self.entries(first_id_at(from.start)..first_id_at(to.end), 30, journal)?;
-        Ok(match entries.last() {
-            None => "The log has nothing for that time.".into(),
-            Some(last) if more => format!(
-                "{}\n[There is more. To go on, give {} as `start`.]",
-                listed(&entries),
-                last.at
+        let [start, end] = [start, end].map(|day| day.filter(|day| !day.trim().is_empty()));
+        let [start, end] = [start.or(end), end.or(start)].map(|day| day.unwrap_or("today"));
+        let ids = span(start, now)?.start..span(end, now)?.end;
+        let entries = self.entries(ids, ENTRIES_PER_PAGE + 1, journal)?;
+        Ok(match entries.split_at_checked(ENTRIES_PER_PAGE) {
+            _ if entries.is_empty() => "The log has nothing for that time.".into(),
+            Some((page, [next])) => format!(
+                "{}\n[There is more. To go on, give {} as `start` and {end} as `end`.]",
+                listed(page),
+                next.id
             ),
-            Some(_) => listed(&entries),
+            _ => listed(&entries),
         })
     }
 }
 
-/// A whole day, or from a moment to the end of its day.
-fn span(written: &str, now: Millis) -> Result<std::ops::Range<Millis>> {
+/// The ids of a whole day, or from a moment or an entry to the end of its day.
+fn span(written: &str, now: Millis) -> Result<std::ops::Range<u128>> {
+    let rest_of_day = |first: u128| {
+        let time = (first >> TIME_SHIFT) as Millis;
+        first..first_id_at(time - time % DAY + DAY)
+    };
+    if let Ok(id) = Uuid::try_parse(written.trim()) {
+        return Ok(rest_of_day(id.as_u128()));
+    }
     let parse = |text: &str| {
         Some(humantime::parse_rfc3339_weak(text).ok()?.duration_since(UNIX_EPOCH).ok()?.as_millis()
             as Millis)
@@ -176,13 +163,19 @@ fn span(written: &str, now: Millis) -> Result<std::ops::Range<Millis>> {
             excerpt(written, 40)
         ))
     })?;
-    Ok(start..start - start % DAY + DAY)
+    Ok(rest_of_day(first_id_at(start)))
 }
 
 impl Deed {
     /// Writes the entry. Says whether a consolidation must now be put on the timer.
-    pub fn remember(self, run: RunId, at: Millis, journal: &mut Journal) -> Result<bool> {
-        let Deed { mind, asked, mut actions, outcome } = self;
+    pub fn remember(
+        self,
+        run: RunId,
+        at: Millis,
+        secrets: &Secrets,
+        journal: &mut Journal,
+    ) -> Result<bool> {
+        let Deed { mind, asked, actions, outcome } = self;
         let (id, is_newly_due) = mind.update(journal, |keeper| {
             keeper.newest = Uuid::from_u128(first_id_at(at).max(keeper.newest.as_u128() + 1));
             (keeper.entries, keeper.mind) = (keeper.entries + 1, mind.clone());
@@ -191,16 +184,21 @@ impl Deed {
                 mind.settings.consolidate.is_some() && !std::mem::replace(&mut keeper.is_due, true),
             )
         })?;
-        actions.truncate(MOST_ACTIONS);
+        // Scrubbed before it is cut, which could leave half of a secret.
+        let kept = |text: &str| shortened(&secrets.scrub(text), TEXT_BYTES).into();
+        let brief = |text: &str| excerpt(&secrets.scrub(text), 200);
+        let actions = actions.iter().take(MOST_ACTIONS).map(|call| {
+            format!("{}({}) → {}", brief(&call.tool), brief(&call.arguments), brief(&call.result))
+        });
         let entry = Entry {
             id,
             at: humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(at))
                 .to_string(),
             run,
-            asked: shortened(&asked, TEXT_BYTES).into(),
-            actions,
-            answer: shortened(outcome.as_deref().unwrap_or_default(), TEXT_BYTES).into(),
-            error: outcome.err(),
+            asked: kept(&asked),
+            actions: actions.collect(),
+            answer: kept(outcome.as_deref().unwrap_or_default()),
+            error: outcome.err().map(|error| error.code.because(secrets.scrub(&error.message))),
         };
         journal.add_entry(
             mind.digest(),

@@ -11,10 +11,12 @@ mod local;
 mod log;
 #[cfg(feature = "embedder")]
 mod minilm;
+mod passages;
 
 pub use embedder::Embedder;
 pub use index::{Index, Vector};
 pub use log::{Entry, Keeper, listed};
+pub use passages::query;
 
 use crate::digest::Digest;
 use crate::run::Mind;

@@ -4,7 +4,8 @@ use super::fact::*;
 use super::state::{Run, Turn};
 use crate::config::{Agent, Id, Memory, ModelName, Template};
 use crate::failure::{Code, Result};
-use crate::text::{Text, excerpt};
+use crate::text::Text;
+use minijinja::Value;
 use serde::{Deserialize, Serialize};
 
 /// One agent's memory in one scope.
@@ -24,22 +25,41 @@ pub struct Mind {
 pub struct Deed {
     pub mind: Mind,
     pub asked: Text,
-    pub actions: Vec<String>,
+    pub actions: Vec<Action>,
     pub outcome: Result<String>,
+}
+
+/// A tool call that has returned.
+pub struct Action {
+    pub tool: String,
+    pub arguments: String,
+    pub result: Text,
+}
+
+/// `None` if any value in it is empty: `shop-{{ input.customer }}` must not become `shop-`.
+fn name_from(template: &Template, values: &Value) -> Result<Option<String>> {
+    let is_empty = |value: &Value| {
+        value.is_none() || value.len() == Some(0) || value.to_string().trim().is_empty()
+    };
+    let (whole, source) = (template.evaluate(values)?, template.source());
+    // Under a `{% … %}` a value may go unused, so only the whole can be judged.
+    let parts = source.split("{{").skip(1).filter(|_| !source.contains("{%"));
+    let mut parts = parts.filter_map(|rest| {
+        let part = Template::try_from(["{{", rest.split_once("}}")?.0, "}}"].concat()).ok()?;
+        part.evaluate(values).ok()
+    });
+    Ok((!is_empty(&whole) && !parts.any(|part| is_empty(&part))).then(|| whole.to_string()))
 }
 
 impl Run {
     /// An ad-hoc worker has no lasting name, so it shares its coordinator's.
     pub(super) fn mind(&self, step: StepId, agent: &Agent) -> Result<Option<Mind>> {
         let Some(settings) = agent.memory() else { return Ok(None) };
-        let value = |template: &Template| {
-            let value = template.evaluate(&self.scope(step))?;
-            Ok(Some(value.to_string()).filter(|text| !value.is_none() && !text.trim().is_empty()))
-        };
+        let value = |template: &Template| name_from(template, &self.scope(step));
         // Were a missing value a scope of its own, strangers would share it.
         let empty = || {
             Code::TemplateError.because(
-                "`memory.scope` is empty for this run, so its memory could not be kept apart",
+                "a value in `memory.scope` is empty for this run, so its memory could not be kept apart",
             )
         };
         let scope = settings
@@ -100,12 +120,8 @@ impl Run {
             }
         });
         let actions = calls.flatten().filter_map(|(call, result)| {
-            Some(format!(
-                "{}({}) → {}",
-                excerpt(&call.name, 80),
-                excerpt(&call.arguments, 200),
-                excerpt(result.as_ref()?, 200)
-            ))
+            let (tool, arguments) = (call.name.to_string(), call.arguments.to_string());
+            Some(Action { tool, arguments, result: result.clone()? })
         });
         let outcome = if step.status.delivered() {
             Ok(self.payload(Some(id)).into_owned())
