@@ -1,12 +1,13 @@
 //! The built-in tools that read and write files. They block, so they run off the runtime's thread.
 
 use super::workspace::{Access, Workspace};
-use super::{RESULT_BYTES, refuse, text_of};
+use super::{RESULT_BYTES, ROOM, refuse, text_of};
 use crate::config::Builtin;
 use crate::failure::{Failure, Result};
 use crate::limits;
 use crate::text::excerpt;
 use cap_std::fs::Dir;
+use rustix::fs::{Mode, OFlags};
 use serde_json::Value;
 use std::io::{ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
@@ -19,13 +20,10 @@ pub(super) fn call(tool: Builtin, arguments: &Value, workspace: &Workspace) -> R
     let access = if tool.is_idempotent() { Access::Read } else { Access::Write };
     let path = workspace.resolve(written, access)?;
     let failed = |error: std::io::Error| refuse(format!("`{}`: {error}", excerpt(written, 200)));
-    let dir = match workspace.open(access) {
-        Err(error) if error.kind() == ErrorKind::NotFound && path == Path::new(".") => {
-            return Ok("The workspace is empty.".into());
-        }
-        dir => dir.map_err(failed)?,
-    };
-    let files = Files { workspace, dir };
+    if access == Access::Read && path == Path::new(".") && !workspace.root.exists() {
+        return Ok("The workspace is empty.".into());
+    }
+    let files = Files { workspace };
     let text = |name| text_of(arguments, name);
     match tool {
         Builtin::ReadFile => {
@@ -92,7 +90,8 @@ pub fn replace_once(text: &str, old: &str, new: &str) -> Result<String> {
         }
     });
     match text.matches(&old).count() {
-        1 if !old.is_empty() => Ok(text.replacen(&old, &new, 1)),
+        _ if old.is_empty() => Err(refuse("`old` is empty; give the text to replace")),
+        1 => Ok(text.replacen(&old, &new, 1)),
         0 => Err(refuse("`old` does not occur; give the text exactly as it stands")),
         count => {
             Err(refuse(format!("`old` occurs {count} times; give more of the text around it")))
@@ -108,13 +107,15 @@ fn lines(content: &str, arguments: &Value) -> String {
     for line in
         content.split_inclusive('\n').skip(first - 1).take(number("limit").unwrap_or(usize::MAX))
     {
-        if !text.is_empty() && text.len() + line.len() > RESULT_BYTES - 200 {
+        if !text.is_empty() && text.len() + line.len() > ROOM {
             break;
         }
         text += line;
         next += 1;
     }
-    if next <= total || first > total.max(1) {
+    if first > total.max(1) {
+        text += &format!("[The file has {total} lines.]");
+    } else if next <= total {
         text += &format!("\n[The file has {total} lines. The next is at offset {next}.]");
     }
     text
@@ -122,20 +123,28 @@ fn lines(content: &str, arguments: &Value) -> String {
 
 struct Files<'a> {
     workspace: &'a Workspace,
-    dir: Dir,
 }
 
 impl Files<'_> {
+    /// The folder that holds `path`, and its name there.
+    fn locate<'p>(&self, path: &'p Path, access: Access) -> std::io::Result<(Dir, &'p Path)> {
+        let (folder, name) = path.parent().zip(path.file_name()).ok_or(ErrorKind::IsADirectory)?;
+        Ok((self.workspace.open(folder, access)?, Path::new(name)))
+    }
+
     fn read(&self, path: &Path) -> std::io::Result<String> {
+        let (dir, name) = self.locate(path, Access::Read)?;
         // Opening a pipe or a device could wait for ever.
-        let file = self.dir.metadata(path)?;
+        let file = dir.symlink_metadata(name)?;
         if !file.is_file() {
             return Err(std::io::Error::other("this is not a regular file"));
         }
         limits::check_size("the file", file.len() as usize, limits::OUTPUT_BYTES)
             .map_err(|failure| std::io::Error::other(failure.message))?;
         let mut text = String::new();
-        self.dir.open(path)?.take(limits::OUTPUT_BYTES as u64).read_to_string(&mut text)?;
+        let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let file = std::fs::File::from(rustix::fs::openat(&dir, name, flags, Mode::empty())?);
+        file.take(limits::OUTPUT_BYTES as u64).read_to_string(&mut text)?;
         if text.contains('\0') {
             Err(std::io::Error::other("this is not a text file"))
         } else {
@@ -145,26 +154,24 @@ impl Files<'_> {
 
     /// Whole or not at all, and on disk before the call is recorded as done.
     fn write(&self, path: &Path, content: &str) -> std::io::Result<()> {
-        let folder =
-            path.parent().filter(|_| path.file_name().is_some()).ok_or(ErrorKind::IsADirectory)?;
-        self.dir.create_dir_all(folder)?;
-        let draft = folder.join(format!(".{}.tmp", uuid::Uuid::new_v4().simple()));
+        let (dir, name) = self.locate(path, Access::Write)?;
+        let draft = format!(".{}.tmp", uuid::Uuid::new_v4().simple());
         let write = || {
-            let mut file = self.dir.create(&draft)?;
-            if let Ok(before) = self.dir.metadata(path) {
+            let mut file = dir.create(&draft)?;
+            if let Ok(before) = dir.metadata(name) {
                 file.set_permissions(before.permissions())?;
             }
             file.write_all(content.as_bytes())?;
             file.sync_all()?;
-            self.dir.rename(&draft, &self.dir, path)?;
-            self.dir.open(folder)?.sync_all()
+            dir.rename(&draft, &dir, name)?;
+            dir.open(".")?.sync_all()
         };
-        write().inspect_err(|_| drop(self.dir.remove_file(&draft)))
+        write().inspect_err(|_| drop(dir.remove_file(&draft)))
     }
 
     /// Sorted, each with its type. Links are not followed.
     fn entries(&self, folder: &Path) -> std::io::Result<Vec<(PathBuf, cap_std::fs::FileType)>> {
-        let entries = self.dir.read_dir(folder)?.filter_map(|entry| {
+        let entries = self.workspace.open(folder, Access::Read)?.entries()?.filter_map(|entry| {
             let entry = entry.ok()?;
             Some((folder.join(entry.file_name()), entry.file_type().ok()?))
         });
@@ -193,8 +200,12 @@ impl Files<'_> {
         start: &Path,
         found: impl Fn(&Path) -> Option<String>,
     ) -> std::io::Result<String> {
-        let (mut open, mut results, mut visited) =
-            (vec![(start.to_owned(), self.dir.metadata(start)?.file_type())], String::new(), 0);
+        let (dir, name) = match start.file_name() {
+            Some(_) => self.locate(start, Access::Read)?,
+            None => (self.workspace.open(start, Access::Read)?, start),
+        };
+        let mut open = vec![(start.to_owned(), dir.symlink_metadata(name)?.file_type())];
+        let (mut results, mut visited) = (String::new(), 0);
         while let Some((path, kind)) = open.pop() {
             visited += 1;
             if results.len() > RESULT_BYTES || visited > MOST_VISITED {

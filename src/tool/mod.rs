@@ -30,6 +30,8 @@ use workspace::Workspace;
 
 /// A built-in tool's result is cut to this, so that one call cannot fill a model's window.
 const RESULT_BYTES: usize = 64 << 10;
+/// What a tool may fill, so that its own notes are not cut.
+const ROOM: usize = RESULT_BYTES - 200;
 
 /// Where a call is made, with today's files for its credentials and its policy.
 pub struct Site<'a> {

@@ -5,6 +5,7 @@ use crate::config::Cwd;
 use crate::failure::Result;
 use crate::text::excerpt;
 use cap_std::fs::Dir;
+use rustix::fs::{Mode, OFlags};
 use std::path::{Component, Path, PathBuf};
 
 /// All of its paths are real: they hold no links.
@@ -25,18 +26,36 @@ pub(super) enum Access {
     Write,
 }
 
-/// `path` with its links resolved, as far as it exists.
-fn real(path: &Path) -> PathBuf {
-    let mut resolved = PathBuf::new();
-    for part in path.components() {
-        if part == Component::ParentDir {
-            resolved.pop();
-        } else {
+/// `path` with its links resolved, those that lead to nothing yet too. A circle of links is left as it is.
+pub(super) fn real(path: &Path) -> PathBuf {
+    fn follow(resolved: &mut PathBuf, path: &Path, links_left: &mut u8) {
+        for part in path.components() {
+            if part == Component::ParentDir {
+                resolved.pop();
+                continue;
+            }
             resolved.push(part);
-            resolved = resolved.canonicalize().unwrap_or(resolved);
+            if let Some(target) = resolved.read_link().ok().filter(|_| *links_left > 0) {
+                *links_left -= 1;
+                resolved.pop();
+                follow(resolved, &target, links_left);
+            }
         }
     }
-    resolved
+    let mut resolved = PathBuf::new();
+    follow(&mut resolved, &std::path::absolute(path).unwrap_or(path.into()), &mut 40);
+    resolved.components().collect()
+}
+
+/// `folder` and the links in it, since what they lead to is loaded too.
+fn with_links(folder: PathBuf) -> impl Iterator<Item = PathBuf> {
+    let walk = walkdir::WalkDir::new(&folder).follow_links(true).min_depth(1).into_iter();
+    let visible = walk.filter_entry(|entry| !entry.file_name().to_string_lossy().starts_with('.'));
+    let links = visible.filter_map(|entry| match entry {
+        Ok(entry) => entry.path_is_symlink().then(|| entry.into_path()),
+        Err(error) => error.path().map(Path::to_owned),
+    });
+    links.chain([folder])
 }
 
 impl Workspace {
@@ -48,11 +67,9 @@ impl Workspace {
         }));
         let root = if matches!(cwd, Some(Cwd::Anywhere)) { "/".into() } else { base.clone() };
         let hidden = [site.data, &site.project.join(".lattice")].map(real).into();
-        let config = ["workflows", "methods"]
-            .into_iter()
-            .map(Path::new)
-            .chain(site.lattice.sources.iter().map(PathBuf::as_path));
-        let mut fixed: Vec<_> = config.map(|path| real(&site.project.join(path))).collect();
+        let folders = ["workflows", "methods"].map(|name| site.project.join(name));
+        let config = folders.into_iter().flat_map(with_links).chain(site.lattice.sources.clone());
+        let mut fixed: Vec<_> = config.map(|path| real(&path)).collect();
         fixed.sort();
         fixed.dedup_by(|inner, outer| inner.starts_with(outer));
         Workspace { base, root, hidden, fixed }
@@ -63,7 +80,7 @@ impl Workspace {
         self.hidden.iter().any(|hidden| real.starts_with(hidden)) || real.starts_with("/proc")
     }
 
-    /// The path within [`Workspace::open`]. Refuses in the same words whether or not it exists.
+    /// The path within `root`. Refuses in the same words whether or not it exists.
     pub fn resolve(&self, written: &str, access: Access) -> Result<PathBuf> {
         let (path, shown) = (real(&self.base.join(written)), excerpt(written, 200));
         match path.strip_prefix(&self.root) {
@@ -82,16 +99,24 @@ impl Workspace {
         }
     }
 
-    /// Work through this stays inside, even if a link is swapped in after `resolve`. The workspace
-    /// is made on the first write.
-    pub fn open(&self, access: Access) -> std::io::Result<Dir> {
+    /// Opens a folder that `resolve` gave, and for a write makes it. No link is followed, so one that
+    /// a shell swaps in after `resolve` leads nowhere.
+    pub fn open(&self, inside: &Path, access: Access) -> std::io::Result<Dir> {
         if access == Access::Write {
             std::fs::create_dir_all(&self.root)?;
         }
-        Dir::open_ambient_dir(&self.root, cap_std::ambient_authority())
+        let mut dir = Dir::open_ambient_dir(&self.root, cap_std::ambient_authority())?;
+        for name in inside.iter().filter(|name| *name != ".") {
+            if access == Access::Write {
+                dir.create_dir_all(name)?;
+            }
+            let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+            dir = rustix::fs::openat(&dir, name, flags, Mode::empty())?.into();
+        }
+        Ok(dir)
     }
 
-    /// A path within [`Workspace::open`], as the agent would write it.
+    /// A path within `root`, as the agent would write it.
     pub fn show(&self, inside: &Path) -> String {
         let full: PathBuf = self.root.join(inside).components().collect();
         full.strip_prefix(&self.base).unwrap_or(&full).to_string_lossy().into_owned()
