@@ -8,13 +8,16 @@ use crate::failure::{Code, Failure, Result};
 use crate::run::{CallError, McpTool, Trouble};
 use crate::text::{self, excerpt};
 use crate::{limits, web};
-use rmcp::model::{CallToolRequestParams, ProtocolVersion};
+use rmcp::model::{CallToolRequestParams, ErrorCode, ProtocolVersion};
 use rmcp::service::{
     ClientLifecycleMode, ClientServiceExt, RoleClient, RunningService, ServiceError,
 };
 use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::async_rw::AsyncRwTransport;
-use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
+use rmcp::transport::common::client_side_sse::FixedInterval;
+use rmcp::transport::streamable_http_client::{
+    StreamableHttpClientTransportConfig, StreamableHttpError,
+};
 use serde_json::{Value, json};
 use std::collections::HashMap;
 use std::process::Stdio;
@@ -23,9 +26,9 @@ use tokio::io::AsyncReadExt;
 
 const STARTUP: Duration = Duration(60_000);
 
-/// By name, with the digest of the settings that the connection was made with.
+/// By the digest of their settings: a run that began before an edit keeps to the earlier ones.
 #[derive(Default)]
-pub struct Servers(Mutex<HashMap<Id, (Digest, Slot)>>);
+pub struct Servers(Mutex<HashMap<Digest, Slot>>);
 
 type Slot = Arc<tokio::sync::Mutex<Option<Arc<Connection>>>>;
 
@@ -46,10 +49,21 @@ fn lifecycle() -> ClientLifecycleMode {
     }
 }
 
+/// Whether the request failed for want of a connection, and so had no effect.
+fn was_never_sent(error: &ServiceError) -> bool {
+    let ServiceError::TransportSend(sending) = error else { return false };
+    let cause = sending.error.downcast_ref::<StreamableHttpError<reqwest::Error>>();
+    matches!(cause, Some(StreamableHttpError::Client(error)) if error.is_connect())
+}
+
 async fn start(server: &McpServer, site: &Site<'_>) -> Result<Connection> {
     if let Some(url) = &server.url {
         let url = web::parse(&site.secrets.reveal("url", url)?)?;
         let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
+        // By default a broken stream is resumed for ever, and a dead server's call would hang.
+        let mut resuming = FixedInterval::default();
+        resuming.max_times = Some(3);
+        config.retry_config = Arc::new(resuming);
         config.custom_headers = web::headers(&server.headers, site.secrets)?
             .iter()
             .map(|(name, value)| (name.clone(), value.clone()))
@@ -107,14 +121,14 @@ async fn start(server: &McpServer, site: &Site<'_>) -> Result<Connection> {
 }
 
 impl Servers {
-    fn slot(&self, server: &McpServer) -> Slot {
-        let digest = Digest::of([text::json(server)]);
+    /// Also lets go of the servers that the files no longer have.
+    fn slot(&self, server: &McpServer, site: &Site) -> Slot {
+        let digest = |server: &McpServer| Digest::of([text::json(server)]);
+        let today = site.lattice.mcp_servers.values().map(|server| digest(server));
+        let wanted: Vec<_> = [digest(server)].into_iter().chain(today).collect();
         let mut slots = self.0.lock().expect("no panic holds this lock");
-        let entry = slots.entry(server.name.clone()).or_default();
-        if entry.0 != digest {
-            *entry = (digest, Slot::default());
-        }
-        entry.1.clone()
+        slots.retain(|digest, _| wanted.contains(digest));
+        slots.entry(wanted[0]).or_default().clone()
     }
 
     async fn connection(&self, server: &McpServer, site: &Site<'_>) -> Result<Arc<Connection>> {
@@ -122,24 +136,21 @@ impl Servers {
         if let Some(url) = &server.url {
             site.egress().check(&web::parse(&site.secrets.reveal("url", url)?)?)?;
         }
-        let slot = self.slot(server);
-        let mut slot = slot.lock().await;
-        if let Some(connection) =
-            slot.as_ref().filter(|connection| !connection.service.is_transport_closed())
-        {
-            return Ok(connection.clone());
-        }
-        let started = tokio::time::timeout(STARTUP.into(), start(server, site)).await;
-        Ok(slot
-            .insert(Arc::new(
-                started
-                    .map_err(|_| down(server, format_args!("did not start within {STARTUP}")))??,
-            ))
-            .clone())
+        let slot = self.slot(server, site);
+        let connect = async {
+            let mut slot = slot.lock().await;
+            match slot.take().filter(|connection| !connection.service.is_transport_closed()) {
+                Some(connection) => Ok(slot.insert(connection).clone()),
+                None => Ok(slot.insert(Arc::new(start(server, site).await?)).clone()),
+            }
+        };
+        // The wait for another step's start counts, or each step would wait for all before it.
+        let connected = tokio::time::timeout(STARTUP.into(), connect).await;
+        connected.map_err(|_| down(server, format_args!("did not start within {STARTUP}")))?
     }
 
-    async fn discard(&self, server: &McpServer, connection: &Arc<Connection>) {
-        self.slot(server).lock().await.take_if(|current| Arc::ptr_eq(current, connection));
+    async fn discard(&self, server: &McpServer, connection: &Arc<Connection>, site: &Site<'_>) {
+        self.slot(server, site).lock().await.take_if(|current| Arc::ptr_eq(current, connection));
     }
 
     pub async fn list(&self, server: &McpServer, site: &Site<'_>) -> Result<Vec<McpTool>> {
@@ -149,7 +160,7 @@ impl Servers {
         let tools = match listed.unwrap_or(Err(ServiceError::Timeout { timeout: STARTUP.into() })) {
             Ok(tools) => tools,
             Err(error) => {
-                self.discard(server, &connection).await;
+                self.discard(server, &connection, site).await;
                 return Err(down(server, format_args!("does not list its tools: {error}")));
             }
         };
@@ -185,9 +196,17 @@ impl Servers {
         let result = match answer.unwrap_or(Err(ServiceError::Timeout { timeout: timeout.into() }))
         {
             Ok(result) => json!(result),
-            Err(ServiceError::McpError(error)) => return Err(refuse(error.message).into()),
+            // rmcp reports an HTTP session that is lost mid-call as the server's internal error.
+            Err(ServiceError::McpError(error))
+                if server.url.is_none() || error.code != ErrorCode::INTERNAL_ERROR =>
+            {
+                return Err(refuse(error.message).into());
+            }
             Err(error) => {
-                self.discard(server, &connection).await;
+                self.discard(server, &connection, site).await;
+                if was_never_sent(&error) {
+                    return Err(down(server, "does not answer: it takes no connection").into());
+                }
                 return Err(Trouble::CutOff
                     .with(down(server, format_args!("did not answer the call: {error}"))));
             }
