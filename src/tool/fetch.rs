@@ -99,7 +99,9 @@ async fn read(response: Response) -> Result<String> {
     }
     let body = web::read(response, LARGEST_PAGE).await.map_err(refuse)?;
     let charset = kind.split_once("charset=").and_then(|(_, label)| {
-        encoding_rs::Encoding::for_label(label.trim_matches('"').as_bytes())
+        encoding_rs::Encoding::for_label(
+            label.split(';').next()?.trim_matches(['"', ' ']).as_bytes(),
+        )
     });
     let convert = move || {
         let text = charset.unwrap_or(encoding_rs::UTF_8).decode(&body).0;
