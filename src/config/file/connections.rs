@@ -94,6 +94,14 @@ impl Compiler<'_> {
                 "write the whole address",
             );
         }
+        let is_name = |name: &String| reqwest::header::HeaderName::try_from(name).is_ok();
+        for name in headers.keys().filter(|name| !is_name(name)) {
+            self.error(
+                at.key("headers").key(name),
+                format!("`{name}` cannot be the name of a header"),
+                "use letters, digits and `-`",
+            );
+        }
         self.secrets.seal("url", url);
         headers.iter_mut().for_each(|(name, value)| self.secrets.seal(name, value));
     }
@@ -110,6 +118,14 @@ impl Compiler<'_> {
         let Some((mut tool, place, sound)) = self.read::<Tool>(yaml) else { return };
         let at = place.at();
         self.expect_one_of(&[("command", &["env"]), ("http", &[])], "a tool", at, sound);
+        let kind = tool.parameters.as_ref().and_then(|schema| schema.json()["type"].as_str());
+        if kind.is_some_and(|kind| kind != "object") {
+            self.error(
+                at.key("parameters").key("type"),
+                "a tool's arguments are always an object",
+                "write `type: object`, and put this under `properties`",
+            );
+        }
         let scope = Scope { names: &["goal", "input", "args"], deps: None };
         self.command(tool.command.as_mut(), &mut tool.env, &scope, at);
         if let Some(http) = &mut tool.http {
@@ -208,10 +224,14 @@ impl Compiler<'_> {
             yaml = Yaml { span: yaml.span, kind: Kind::Map(vec![(key, yaml)]) };
         }
         let Some((mut egress, place, _)) = self.read::<Egress>(yaml) else { return };
-        egress.mode.get_or_insert(EgressMode::Allowlist);
+        let is_offline = *egress.mode.get_or_insert(EgressMode::Allowlist) == EgressMode::Offline;
         for (entry, at) in egress.allow.iter().zip(place.at().key("allow").items()) {
-            if entry.expand().is_ok_and(|entry| policy::parse_entry(&entry).is_none()) {
-                self.error(at, "this is not an origin", "write https://api.example.com or https://*.example.com, with a port or path if need be");
+            match entry.expand().map(|entry| policy::parse_entry(&entry)) {
+                Ok(None) => self.error(at, "this is not an origin", "write https://api.example.com or https://*.example.com, with a port or path if need be"),
+                Ok(Some((url, _))) if is_offline && !policy::is_loopback(&url) => {
+                    self.error(at, "this entry has no effect while `offline`", "remove it, or use `mode: allowlist`");
+                }
+                _ => {}
             }
         }
         self.out.content.egress.push(Arc::new(Egress { place, ..egress }));
