@@ -74,6 +74,12 @@ impl Run {
         let reply = Arc::new(reply);
         self.record(Fact::Replied { step, reply: reply.clone() });
         match intent {
+            // To go on without a summary would drop all that the agent has done.
+            _ if !reply.truncated && self.conversation(step).summarizing.is_some() => {
+                let message =
+                    "the conversation must be summarized to fit, and the summary is empty";
+                self.fail(step, Code::ContextExceeded.because(message));
+            }
             _ if !reply.truncated => {
                 let brief = self.brief(step).ok();
                 if let Some(Overrun::Warns(warning)) =

@@ -78,6 +78,17 @@ impl Run {
     }
 
     pub(super) fn prompt(&self, step: StepId, brief: &Brief) -> Prompt {
+        let mut prompt = self.own_prompt(step, brief);
+        let replaced = self.conversation(step).own_call.before.value.as_ref();
+        if let Some(message) = replaced.and_then(|value| value.as_str()) {
+            prompt.bytes = prompt.bytes - prompt.message.len() + message.len();
+            prompt.message = message.into();
+        }
+        prompt
+    }
+
+    /// As it is before any hook replaces its message.
+    pub(super) fn own_prompt(&self, step: StepId, brief: &Brief) -> Prompt {
         let conversation = self.conversation(step);
         let turns = |end| {
             conversation
@@ -121,11 +132,6 @@ impl Run {
                 }
             }
         };
-        if let Some(replaced) =
-            conversation.own_call.before.value.as_ref().and_then(|value| value.as_str())
-        {
-            prompt.message = replaced.into();
-        }
         let texts = prompt
             .history
             .iter()

@@ -166,22 +166,28 @@ impl Run {
         idempotent: bool,
         content: impl FnOnce() -> Value,
     ) {
-        if let CallState::Unknown(cause) = &self.call(slot).state
-            && !idempotent
+        if (idempotent || !self.asks_to_repeat(slot, content))
+            && self.is_due(slot)
+            && self.take_room(slot.step, Lane::Commands)
         {
-            let tool = slot
-                .tool
-                .map(|_| format!("the call to `{}` by ", self.tool_call(slot).name))
-                .unwrap_or_default();
-            let (label, cause) = (excerpt(self.label(slot.step), 80), excerpt(cause, 200));
-            let message = format!("{tool}`{label}` may have taken effect ({cause}). Run it again?");
-            self.ask(slot, DecisionKind::UnknownOutcome, message, content(), None);
-        } else if self.is_due(slot) && self.take_room(slot.step, Lane::Commands) {
             self.record(Fact::CallStarted {
                 slot,
                 intent: if idempotent { Intent::Idempotent } else { Intent::SideEffect },
             });
         }
+    }
+
+    /// Whether the call may already have had its effect, in which case a person is asked.
+    pub(super) fn asks_to_repeat(&mut self, slot: Slot, content: impl FnOnce() -> Value) -> bool {
+        let CallState::Unknown(cause) = &self.call(slot).state else { return false };
+        let tool = slot
+            .tool
+            .map(|_| format!("the call to `{}` by ", self.tool_call(slot).name))
+            .unwrap_or_default();
+        let (label, cause) = (excerpt(self.label(slot.step), 80), excerpt(cause, 200));
+        let message = format!("{tool}`{label}` may have taken effect ({cause}). Run it again?");
+        self.ask(slot, DecisionKind::UnknownOutcome, message, content(), None);
+        true
     }
 }
 

@@ -12,6 +12,11 @@ impl Call {
     pub(super) fn begin_afresh(&mut self) {
         (self.state, self.failures, self.before) = (CallState::Due(0), 0, Gate::default());
     }
+
+    /// A tool that is not called has no result to screen.
+    fn refused_at(&mut self, point: Point) {
+        self.after.is_behind |= point == Point::BeforeTool;
+    }
 }
 
 impl Conversation {
@@ -78,6 +83,7 @@ impl Run {
         let attempt = self.state.position;
         if let Intent::Hook(_) = intent {
             self.call_mut(slot).hook = Some((attempt, intent.clone()));
+            self.conversation_mut(slot.step).own_call.after.is_behind |= slot.tool.is_some();
             return;
         }
         let conversation = self.conversation_mut(slot.step);
@@ -154,6 +160,7 @@ impl Run {
         match conversation.summarizing {
             // What was cut short is no part of the conversation, so the next attempt asks afresh.
             _ if reply.truncated => {}
+            Some(_) if reply.text.trim().is_empty() => {}
             Some(turn) => {
                 (conversation.summary, conversation.summarized, conversation.summarizing) =
                     (Some(reply.text.clone()), turn, None);
@@ -163,16 +170,31 @@ impl Run {
         }
     }
 
+    /// Whether the step, or one that it delegated to, made a call whose outcome nobody knows.
+    fn leaves_doubt(&self, step: StepId) -> bool {
+        let is_in_doubt = |conversation: &Conversation| {
+            let mut calls = conversation.tool_calls.iter().chain([&conversation.own_call]);
+            !conversation.doubted.is_empty()
+                || calls.any(|call| matches!(call.state, CallState::Unknown(_)))
+        };
+        self[step].conversation.as_deref().is_some_and(is_in_doubt)
+            || self[step].children.iter().any(|&child| self.leaves_doubt(child))
+    }
+
     pub(super) fn returned(&mut self, slot: Slot, text: &Text) {
         self.state.recoveries = 0;
+        let is_doubted = match self.call(slot).state {
+            CallState::Delegated(child) => self.leaves_doubt(child),
+            ref state => matches!(state, CallState::Unknown(_)),
+        };
         let conversation = self.conversation_mut(slot.step);
         conversation.own_call.after.is_behind = true;
         match (slot.tool, conversation.turns.last_mut()) {
             (Some(at), Some(Turn::Reply(reply, results))) => {
                 let (requested, call) = (&reply.tool_calls[at], &mut conversation.tool_calls[at]);
                 // A second result is the notice that the first is withheld.
-                call.after.is_behind = results[at].replace(text.clone()).is_some();
-                if matches!(call.state, CallState::Unknown(_)) {
+                call.after.is_behind |= results[at].replace(text.clone()).is_some();
+                if is_doubted {
                     conversation
                         .doubted
                         .push((requested.name.clone(), requested.arguments.clone()));
@@ -215,12 +237,18 @@ impl Run {
             }
             _ => {}
         }
-        let gate = conversation.call_mut(slot.tool).gate_mut(point);
+        let call = conversation.call_mut(slot.tool);
+        if verdict.deny.is_some() {
+            call.refused_at(point);
+        }
+        let gate = call.gate_mut(point);
+        // A result is replaced for good; a call is screened from its original each time.
+        let value = verdict.value.clone().or(gate.value.clone().filter(|_| !point.is_before()));
         // A person approved exactly what was there.
-        gate.approved &= verdict.value.is_none() || verdict.value == gate.value;
+        gate.approved &= value == gate.value;
         (gate.policy, gate.ask) =
             (verdict.deny.is_none().then_some(verdict.policy), verdict.ask.clone());
-        gate.value = verdict.value.clone().or(gate.value.take());
+        gate.value = value;
     }
 
     pub(super) fn close_decision(&mut self, slot: Slot) {
@@ -237,7 +265,11 @@ impl Run {
         let Some(&Decision { slot, kind, point, .. }) = self.decision(id) else { return };
         self.close_decision(slot);
         self.agenda.ready.push_back(slot.step);
+        if slot.tool.is_some() {
+            self.conversation_mut(slot.step).own_call.after.is_behind = true;
+        }
         match (kind, point) {
+            (_, Some(point)) if !approve => self.call_mut(slot).refused_at(point),
             _ if !approve => {}
             (DecisionKind::Redo, _) => self[slot.step].may_redo = true,
             (DecisionKind::UnknownOutcome, _) => self.call_mut(slot).state = CallState::Due(0),

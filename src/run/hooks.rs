@@ -18,6 +18,8 @@ impl Run {
         self.agenda
             .policy
             .hooks_for(point, &self.declared_agent(slot.step).id, tool)
+            // A malformed call is never made, so it has no result to screen.
+            .filter(|_| point != Point::AfterTool || self.check_tool_call(brief, slot).is_ok())
             .cloned()
             .collect()
     }
@@ -37,13 +39,12 @@ impl Run {
     ) -> bool {
         let (call, policy) = (self.call(slot), &self.agenda.policy);
         let gate = call.gate(point);
-        if gate.is_behind {
+        let is_acted_on = || self.decisions_of(slot.step).any(|open| open.slot.tool.is_some());
+        if gate.is_behind || (point == Point::AfterModel && is_acted_on()) {
             return true;
         }
-        if call.hook.is_some()
-            || policy.is_incomplete
-            || self.state.decisions.get(&slot).is_some_and(|open| open.point.is_some())
-        {
+        // While a person is asked about a call, no hook may settle it under them.
+        if call.hook.is_some() || policy.is_incomplete || self.state.decisions.contains_key(&slot) {
             return false;
         }
         let has_hooks = self.has_hooks(slot, point, brief);
@@ -53,9 +54,8 @@ impl Run {
             }
             return false;
         }
-        let Some(doubt) =
-            gate.ask.clone().filter(|_| has_hooks).or(doubt).filter(|_| !gate.approved)
-        else {
+        let doubts = gate.ask.clone().filter(|_| has_hooks).into_iter().chain(doubt);
+        let Some(doubt) = doubts.reduce(Doubt::and).filter(|_| !gate.approved) else {
             return true;
         };
         let what = match point {
@@ -65,24 +65,21 @@ impl Run {
             Point::AfterTool => format!("see the result of `{}`", self.tool_call(slot).name),
         };
         let message = format!("May `{}` {what}? ({})", brief.agent.id, doubt.reason);
-        self.ask(
-            slot,
-            DecisionKind::Approval,
-            message,
-            self.call_as_json(slot, point, brief),
-            Some((point, doubt.timeout)),
-        );
+        let mut content = self.call_as_json(slot, point, brief);
+        gate.value.iter().for_each(|value| replace_in(&mut content, point, value));
+        self.ask(slot, DecisionKind::Approval, message, content, Some((point, doubt.timeout)));
         false
     }
 
-    /// What a hook is given, and what a person approves.
+    /// What the first hook is given. A call that is still to be made is shown as the agent made it,
+    /// so that consulting the hooks again does not pile one replacement on another.
     fn call_as_json(&self, slot: Slot, point: Point, brief: &Brief) -> Value {
         let step = slot.step;
         let mut call = json!({"on": point, "run": self.id, "node": self.node(step).agent.id, "task": self.task_id(step), "agent": brief.agent.id});
         match (point, self.conversation(step).turns.last()) {
             (Point::BeforeModel, _) => {
                 let (prompt, (provider, model)) =
-                    (self.prompt(step, brief), self.model_of(step, brief));
+                    (self.own_prompt(step, brief), self.model_of(step, brief));
                 (call["provider"], call["model"], call["system"]) =
                     (json!(provider), json!(model), json!(prompt.system));
                 (call["history"], call["message"]) = (json!(prompt.history), json!(prompt.message));
@@ -94,12 +91,9 @@ impl Run {
                     (reply["text"].take(), reply["tool_calls"].take());
             }
             (_, turn) => {
-                let (requested, checked) =
-                    (self.tool_call(slot), self.check_tool_call(brief, slot).ok());
-                let written = || (requested.name.clone(), requested.arguments.as_str().into());
-                let (tool, arguments) =
-                    checked.map_or_else(written, |(tool, arguments)| (tool.id.clone(), arguments));
-                (call["tool"], call["arguments"]) = (tool.into(), arguments);
+                let replaced = self.call(slot).before.value.clone().filter(|_| !point.is_before());
+                call["tool"] = json!(self.requested(brief, slot).ok().map(|tool| &tool.id));
+                call["arguments"] = json!(replaced.or_else(|| self.written_arguments(slot).ok()));
                 if let (Point::AfterTool, Some(Turn::Reply(_, results)), Some(at)) =
                     (point, turn, slot.tool)
                 {
@@ -159,12 +153,26 @@ impl Screening {
     }
 
     pub fn replace_in(&self, call: &mut Value, value: &Value) {
-        let field = match self.point {
-            Point::BeforeModel => "message",
-            Point::AfterModel => "text",
-            Point::BeforeTool => "arguments",
-            Point::AfterTool => "result",
-        };
-        call[field] = value.clone();
+        replace_in(call, self.point, value);
+    }
+}
+
+fn replace_in(call: &mut Value, point: Point, value: &Value) {
+    let field = match point {
+        Point::BeforeModel => "message",
+        Point::AfterModel => "text",
+        Point::BeforeTool => "arguments",
+        Point::AfterTool => "result",
+    };
+    call[field] = value.clone();
+}
+
+impl Doubt {
+    /// A person is asked once, with every reason and the shortest time.
+    pub fn and(self, other: Doubt) -> Doubt {
+        Doubt {
+            reason: format!("{}; {}", self.reason, other.reason),
+            timeout: self.timeout.into_iter().chain(other.timeout).min_by_key(|limit| limit.0),
+        }
     }
 }

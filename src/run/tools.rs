@@ -91,6 +91,9 @@ impl Run {
                 );
             }
             Implementation::Builtin(Builtin::DelegateToAgent) => {
+                if self.asks_to_repeat(slot, content) {
+                    return;
+                }
                 self.delegate(slot, text("agent").trim(), text("task"))
             }
             Implementation::Builtin(Builtin::EmitEvent) => {
@@ -114,19 +117,22 @@ impl Run {
         )
     }
 
+    pub(super) fn written_arguments(&self, slot: Slot) -> Result<Value> {
+        match self.tool_call(slot).arguments.trim() {
+            "" => Ok(json!({})),
+            written => serde_json::from_str(written)
+                .map_err(|error| refuse(format!("the arguments are not JSON: {error}"))),
+        }
+    }
+
     /// The tool, and the arguments as the model wrote them or as a hook replaced them.
     pub(super) fn check_tool_call<'b>(
         &self,
         brief: &'b Brief,
         slot: Slot,
     ) -> Result<(&'b Granted, Value)> {
-        let (tool, written) = (self.requested(brief, slot)?, self.tool_call(slot).arguments.trim());
-        let arguments = match &self.call(slot).before.value {
-            Some(replaced) => replaced.clone(),
-            None if written.is_empty() => json!({}),
-            None => serde_json::from_str(written)
-                .map_err(|error| refuse(format!("the arguments are not JSON: {error}")))?,
-        };
+        let (tool, replaced) = (self.requested(brief, slot)?, self.call(slot).before.value.clone());
+        let arguments = replaced.map_or_else(|| self.written_arguments(slot), Ok)?;
         limits::check_depth("the arguments", &arguments)?;
         tool.spec.parameters.check(&arguments).map_err(|faults| {
             refuse(format!("the arguments do not fit the tool's schema: {faults}"))

@@ -2,6 +2,7 @@
 
 use super::{Site, command, http};
 use crate::config::{Duration, FixedAction, Hook, Http, HttpMethod, to_template_value};
+use crate::digest::Digest;
 use crate::run::{CallError, Caller, Doubt, Screening, Verdict};
 use crate::text::excerpt;
 use serde::Deserialize;
@@ -44,10 +45,11 @@ pub async fn screen(screening: &Screening, caller: &Caller, site: &Site<'_>) -> 
         };
         match (action, value.map(|value| screening.check_replacement(value))) {
             (Action::Allow, _) => {}
-            (Action::Ask, _) => drop(verdict.ask.get_or_insert(Doubt {
-                reason: said("asks"),
-                timeout: hook.timeout.filter(|_| hook.action.is_some()),
-            })),
+            (Action::Ask, _) => {
+                let timeout = hook.timeout.filter(|_| hook.action.is_some());
+                let doubt = Doubt { reason: said("asks"), timeout };
+                verdict.ask = verdict.ask.take().into_iter().chain([doubt]).reduce(Doubt::and);
+            }
             (Action::Replace, Some(Ok(value))) => {
                 screening.replace_in(&mut call, &value);
                 verdict.value = Some(value);
@@ -73,15 +75,17 @@ async fn consult(
     caller: &Caller,
     site: &Site<'_>,
 ) -> Result<Answer, String> {
-    let caller = Caller { timeout: hook.timeout.unwrap_or(USUAL_TIMEOUT), ..caller.clone() };
+    let text = call.to_string();
+    // A service that remembers answers by key must not give one question the answer to another.
+    let key = Digest::of([caller.key.bytes(), hook.id.as_bytes(), text.as_bytes()]);
+    let caller = Caller { key, timeout: hook.timeout.unwrap_or(USUAL_TIMEOUT), ..caller.clone() };
     let asked = async {
         match (&hook.command, &hook.url) {
             (Some(command), _) => {
                 let scope = to_template_value(
                     &serde_json::json!({"goal": caller.request.goal, "input": caller.request.input}),
                 );
-                command::call(&command.render(&scope)?, &call.to_string(), &hook.env, &caller, site)
-                    .await
+                command::call(&command.render(&scope)?, &text, &hook.env, &caller, site).await
             }
             (None, Some(url)) => {
                 let address = Http {
