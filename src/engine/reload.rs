@@ -11,6 +11,8 @@ pub(super) const FALLBACK: &str = "last good files";
 /// A save is several events. It is over when they stop for this long, or go on for `PATIENCE`.
 const QUIET: Duration = Duration::from_millis(60);
 const PATIENCE: Duration = Duration::from_millis(300);
+/// How often a command that holds the store looks for changed hooks. Most end before they look once.
+const GLANCE: Duration = Duration::from_millis(500);
 
 enum Prompt {
     Changed,
@@ -57,7 +59,14 @@ fn serve(
     mut watcher: Option<Watcher>,
     prompts: &mpsc::Receiver<Prompt>,
 ) {
-    while let Ok(first) = prompts.recv() {
+    let pause = if loader.fallback().is_some() { Duration::MAX } else { GLANCE };
+    loop {
+        let first = match prompts.recv_timeout(pause) {
+            Ok(prompt) => prompt,
+            Err(mpsc::RecvTimeoutError::Timeout) if loader.scan().is_current() => continue,
+            Err(mpsc::RecvTimeoutError::Timeout) => Prompt::Changed,
+            Err(mpsc::RecvTimeoutError::Disconnected) => return,
+        };
         let (began, mut changed, mut askers) = (Instant::now(), false, Vec::new());
         let mut next = Some(first);
         while let Some(prompt) = next {
@@ -106,22 +115,28 @@ impl Engine {
             tracing::info!(agents, workflows, errors, "loaded the files");
         }
         let mut core = self.lock();
+        let mut is_incomplete = lattice.held_by.is_some();
         if !self.is_daemon() && !lattice.errors.is_empty() {
-            // Nothing more is taken on, and what is under way keeps the policy that it had.
+            // Nothing more is taken on. What is under way goes on only if its hooks still stand.
+            is_incomplete |= lattice.policy.digest != core.lattice.policy.digest;
             lattice.policy = core.lattice.policy.clone();
-        } else {
-            let is_incomplete = lattice.held_by.is_some();
-            core.policy = Arc::new(Policy {
-                is_incomplete,
-                can_confine: crate::tool::can_confine(),
-                ..lattice.policy.clone()
-            });
+            if is_incomplete && !core.live.is_empty() {
+                lattice.errors.iter().for_each(|error| tracing::error!("{error}"));
+                tracing::error!(
+                    "the policy may have changed, so no call starts until this is fixed"
+                );
+            }
         }
+        let can_confine = crate::tool::can_confine();
+        let policy = Arc::new(Policy { is_incomplete, can_confine, ..lattice.policy.clone() });
+        let was_incomplete = std::mem::replace(&mut core.policy, policy).is_incomplete;
         let was_held = std::mem::replace(&mut core.lattice, Arc::new(lattice)).held_by.is_some();
         core.definitions.clear();
         fallback.into_iter().for_each(|fallback| report(core.journal.set_meta(FALLBACK, fallback)));
-        if was_held {
+        if was_incomplete {
             core.drive_all(crate::run::Input::Tick);
+        }
+        if was_held {
             core.then(|core| {
                 report(core.journal.queued_targets().map(|targets| core.freed = targets))
             });
