@@ -350,7 +350,8 @@ fn a_broken_file_that_may_hold_hooks_starts_no_call_until_it_is_fixed() {
 #[test]
 fn without_a_daemon_a_run_under_way_waits_for_a_broken_file_and_then_obeys_it() {
     let (model, gate) = held();
-    let project = project(&model, json!([])).env("RUST_LOG", "error");
+    let allow = answering("before_tool", &json!({"action": "allow"}));
+    let project = project(&model, json!([allow])).env("RUST_LOG", "error");
     let fired = project.start(&["--json", "fire", "a", "go"]);
     model.wait_for_calls(1);
     project.write(HOOKS, "hooks: [");
