@@ -1,21 +1,27 @@
 //! Calls a model once. Whether to call again is the run machine's decision.
 
+mod anthropic;
 mod assembly;
+mod connection;
 mod embed;
 mod errors;
 mod gate;
+mod gemini;
+mod layout;
+mod messages;
 mod ollama;
 mod openai;
+mod sampling;
+mod schema;
 mod wire;
 
 pub use embed::embed;
 pub use gate::Gates;
 
 use crate::config::{Egress, Protocol, Provider, Secrets};
-use crate::failure::Code;
-use crate::run::{CallError, ModelCall, Reply, Trouble};
-use crate::web;
+use crate::run::{CallError, ModelCall, Reply};
 use assembly::Assembly;
+use connection::Connection;
 
 /// `today` is the provider as the files have it now, if they still do.
 pub async fn call(
@@ -26,50 +32,17 @@ pub async fn call(
     egress: &Egress,
     on_text: &(dyn Fn(&str) + Sync),
 ) -> Result<Reply, CallError> {
-    // Today's key is only for the address that it was given with.
-    let provider =
-        today.filter(|today| today.base_url == call.provider.base_url).unwrap_or(&call.provider);
-    let base = secrets.reveal("base_url", &provider.base_url)?;
-    let key = provider.api_key.as_ref().map(|key| secrets.reveal("api_key", key)).transpose()?;
-    let gate =
-        gates.get(&call.provider_name, &base, &key, today.unwrap_or(provider).max_concurrency());
-    let _turn = gate.enter().await;
-
-    let protocol = call.provider.kind.unwrap_or(Protocol::Openai);
-    let (url, body) = match protocol {
-        Protocol::Ollama => ollama::request(call, &base, gate.window(ollama::window_for(call)))?,
-        _ => openai::request(call, &base)?,
-    };
-    let mut request =
-        web::client(&url, egress)?.post(url).header("content-type", "application/json").body(body);
-    if let Some(key) = web::credential(&key) {
-        request = request.bearer_auth(key);
-    }
+    let (name, model) = (&call.provider_name, &call.model);
+    let connection = Connection::new(name, &call.provider, today, model, gates, secrets, egress)?;
     let exchange = async {
-        let response = request.send().await.map_err(errors::transport)?;
-        if !response.status().is_success() {
-            let error = errors::refusal(response, call, secrets).await;
-            if let Trouble::Passing { retry_after } = error.trouble {
-                gate.close_for(retry_after);
-            }
-            return Err(error);
-        }
-        let mut assembly = Assembly::new(call, secrets, on_text);
-        match protocol {
-            Protocol::Ollama => ollama::read(response, &mut assembly).await?,
-            _ => openai::read(response, &mut assembly).await?,
+        let mut assembly = Assembly::new(call, &connection, on_text);
+        match connection.protocol {
+            Protocol::Ollama => ollama::chat(&mut assembly).await?,
+            Protocol::Openai => openai::chat(&mut assembly).await?,
+            Protocol::Anthropic => anthropic::chat(&mut assembly).await?,
+            Protocol::Gemini => gemini::chat(&mut assembly).await?,
         }
         assembly.finish()
     };
-    let timed_out = |_| {
-        Trouble::CutOff.with(
-            Code::Timeout
-                .because(format!("no whole reply within the `call_timeout` of {}", call.timeout)),
-        )
-    };
-    let reply =
-        tokio::time::timeout(call.timeout.into(), exchange).await.map_err(timed_out).flatten();
-    reply.map_err(|error| {
-        error.trouble.with(error.failure.within(format_args!("provider `{}`", call.provider_name)))
-    })
+    connection.in_turn(call.timeout, exchange).await
 }

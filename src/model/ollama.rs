@@ -1,16 +1,19 @@
 //! Ollama's native `/api/chat`.
 
 use super::assembly::{Assembly, Delta};
-use super::{errors, wire};
-use crate::run::{CallError, ModelCall, Turn};
+use super::messages::{self, Message};
+use super::{errors, sampling, wire};
+use crate::config::{Protocol, Thinking};
+use crate::failure::Code;
+use crate::run::{CallError, ModelCall, Trouble};
 use crate::web;
 use futures_util::StreamExt;
-use reqwest::{Response, Url};
+use reqwest::Response;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 /// The `num_ctx` to ask for. Ollama lowers it to what the model was trained on.
-pub(super) fn window_for(call: &ModelCall) -> u64 {
+fn window_for(call: &ModelCall) -> u64 {
     // Three bytes a token errs on the safe side. The ceiling spares the server's memory.
     let needed = (call.prompt.bytes as u64 / 3).saturating_add(call.max_tokens.unwrap_or(4096));
     needed.clamp(8192, 65_536).next_power_of_two()
@@ -30,39 +33,56 @@ pub(super) fn address(base: &str) -> String {
     }
 }
 
-pub(super) fn request(
-    call: &ModelCall,
-    base: &str,
-    window: u64,
-) -> Result<(Url, String), CallError> {
-    let mut body = wire::chat(call, |text| serde_json::from_str(text).unwrap_or_default(), true);
+pub(super) async fn chat(assembly: &mut Assembly<'_>) -> Result<(), CallError> {
+    let (call, connection) = (assembly.call, assembly.connection);
+    let url = web::endpoint(&address(&connection.base), "/api/chat")?;
+    let body = request(call, connection.gate.window(window_for(call)))?;
+    read(connection.post(url, body).await?, assembly).await
+}
+
+fn request(call: &ModelCall, window: u64) -> Result<Value, CallError> {
+    sampling::check_calls_may_be_parallel(call)?;
+    let listed = messages::list(&call.prompt, !call.prompt.tools.is_empty(), |_| true);
+    let mut body = wire::chat(call, listed, Protocol::Ollama);
     // Otherwise Ollama drops the start of an oversized prompt, and answers 200.
     (body["truncate"], body["shift"]) = (false.into(), false.into());
     body["options"] = wire::with(json!({"num_ctx": window}), &call.sampling.knobs());
     if let Some(cap) = call.max_tokens {
         body["options"]["num_predict"] = cap.into();
     }
-    if let Some(schema) = &call.prompt.schema {
-        // `format` binds every token, which leaves no way to call a tool.
-        if call.prompt.tools.is_empty()
-            || matches!(call.prompt.turns.last(), Some(Turn::Correction(_)))
-        {
-            body["format"] = schema.clone();
-        } else {
-            let asked = format!(
-                "{}\n\n{}{schema}",
-                call.prompt.message,
-                include_str!("prompts/schema.txt")
-            );
-            body["messages"]
-                [usize::from(call.prompt.system.is_some()) + 2 * call.prompt.history.len()]["content"] =
-                asked.into();
-        }
+    match sampling::thinking(call) {
+        None => {}
+        Some(Thinking::Tokens(_)) => return Err(sampling::no_thinking_budget()),
+        Some(switch_or_effort) => body["think"] = json!(switch_or_effort),
     }
-    Ok((
-        web::endpoint(&address(base), "/api/chat")?,
-        crate::text::json(&wire::with(body, &call.sampling.extra_body)),
-    ))
+    if let Some(schema) = messages::schema_to_enforce(&call.prompt) {
+        body["format"] = schema.clone();
+    }
+    Ok(wire::with(body, &call.sampling.extra_body))
+}
+
+/// Ollama's OpenAI and Anthropic endpoints cut a prompt down to the window and answer 200. The signs
+/// are a count below the number of words sent, or one that fills a usual window exactly.
+pub(super) fn check_nothing_was_dropped(
+    call: &ModelCall,
+    counted: Option<u64>,
+) -> Result<(), CallError> {
+    let Some(counted) = counted else { return Ok(()) };
+    let words = |text: &str| text.split_whitespace().count();
+    let said =
+        messages::list(&call.prompt, false, |_| true).into_iter().map(|message| match message {
+            Message::User(text) => words(&text),
+            Message::Assistant(reply, calls) => {
+                words(&reply.text) + calls.iter().map(|call| words(call.result)).sum::<usize>()
+            }
+        });
+    let sent: usize = said.chain(call.prompt.system.as_deref().map(words)).sum();
+    if counted >= sent as u64 && !(counted >= 2048 && counted.is_power_of_two()) {
+        return Ok(());
+    }
+    Err(Trouble::Stopped.with(Code::ContextExceeded.because(format!(
+        "Ollama cut the prompt down to {counted} tokens; use `kind: ollama`, which asks for a window that fits"
+    ))))
 }
 
 #[derive(Deserialize)]
@@ -76,7 +96,7 @@ struct Chunk {
     error: Option<Value>,
 }
 
-pub(super) async fn read(response: Response, assembly: &mut Assembly<'_>) -> Result<(), CallError> {
+async fn read(response: Response, assembly: &mut Assembly<'_>) -> Result<(), CallError> {
     let is_lines = wire::has_type(&response, "application/x-ndjson");
     let (mut chunks, mut unread) = (wire::chunks(response), Vec::new());
     while let Some(chunk) = chunks.next().await {
@@ -95,11 +115,10 @@ pub(super) async fn read(response: Response, assembly: &mut Assembly<'_>) -> Res
 fn take(bytes: &[u8], assembly: &mut Assembly) -> Result<(), CallError> {
     for chunk in serde_json::Deserializer::from_slice(bytes).into_iter::<Chunk>() {
         let chunk = chunk.map_err(errors::garbled)?;
-        assembly.check(chunk.error)?;
+        errors::check(chunk.error.as_ref(), assembly.connection)?;
         assembly.add(chunk.message.unwrap_or_default())?;
         if chunk.done {
-            (assembly.finished, assembly.truncated) =
-                (true, chunk.done_reason.as_deref() == Some("length"));
+            assembly.end(chunk.done_reason.as_deref() == Some("length"));
             (assembly.input_tokens, assembly.output_tokens) =
                 (chunk.prompt_eval_count, chunk.eval_count);
         }

@@ -1,33 +1,148 @@
-//! Chat completions, as OpenAI, vLLM, llama.cpp and LM Studio serve them.
+//! Chat completions, as OpenAI, Mistral, OpenRouter, vLLM, llama.cpp and LM Studio serve them.
 
 use super::assembly::{Assembly, Delta};
-use super::{errors, wire};
-use crate::failure::Code;
-use crate::run::{CallError, ModelCall, Trouble, Turn};
+use super::messages::{self, NOTHING};
+use super::{errors, ollama, sampling, wire};
+use crate::config::{Protocol, Thinking};
+use crate::run::{CallError, ModelCall};
 use crate::web;
-use futures_util::StreamExt;
-use reqwest::{Response, Url};
+use reqwest::Url;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use std::time::Duration;
 
-pub(super) fn request(call: &ModelCall, base: &str) -> Result<(Url, String), CallError> {
-    let url = web::endpoint(base, "/chat/completions")?;
-    let mut body = wire::chat(call, |arguments| arguments.into(), false);
-    body["stream_options"] = json!({"include_usage": true});
-    if let Some(schema) = &call.prompt.schema {
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Dialect {
+    Openai,
+    Mistral,
+    Openrouter,
+    Other,
+}
+
+impl Dialect {
+    /// The name counts too, so that a preset keeps its ways behind a gateway. Not so `openai`, whose
+    /// address variable is how people reach other servers.
+    fn of(provider: &str, url: &Url) -> Dialect {
+        let host = format!(".{}", url.domain().unwrap_or_default());
+        match provider {
+            _ if host.ends_with(".openai.com") || host.ends_with(".openai.azure.com") => {
+                Dialect::Openai
+            }
+            _ if provider == "mistral" || host.ends_with(".mistral.ai") => Dialect::Mistral,
+            _ if provider == "openrouter" || host.ends_with(".openrouter.ai") => {
+                Dialect::Openrouter
+            }
+            _ => Dialect::Other,
+        }
+    }
+}
+
+pub(super) async fn chat(assembly: &mut Assembly<'_>) -> Result<(), CallError> {
+    let connection = assembly.connection;
+    let url = web::endpoint(&connection.base, "/chat/completions")?;
+    let body = request(assembly.call, Dialect::of(connection.name, &url))?;
+    wire::events(connection.post(url, body).await?, |data| {
+        if data == b"[DONE]" {
+            assembly.finished = true;
+            return Ok(true);
+        }
+        take(wire::parse(data)?, assembly).map(|()| false)
+    })
+    .await
+}
+
+fn request(call: &ModelCall, dialect: Dialect) -> Result<Value, CallError> {
+    let prompt = &call.prompt;
+    let accepts: fn(&str) -> bool = match dialect {
+        Dialect::Mistral => {
+            |id| id.len() == 9 && id.bytes().all(|byte| byte.is_ascii_alphanumeric())
+        }
+        Dialect::Openai => |id| id.len() <= 40,
+        _ => |_| true,
+    };
+    // Only OpenAI itself is known to let a model call tools under a schema.
+    let takes_both = dialect == Dialect::Openai;
+    let listed = messages::list(prompt, !takes_both && !prompt.tools.is_empty(), accepts);
+    let mut body = wire::chat(call, listed, Protocol::Openai);
+    let schema =
+        if takes_both { prompt.schema.as_ref() } else { messages::schema_to_enforce(prompt) };
+    if let Some(schema) = schema {
         body["response_format"] =
             json!({"type": "json_schema", "json_schema": {"name": "output", "schema": schema}});
     }
+    if schema.is_some() && dialect == Dialect::Mistral {
+        // It refuses a request with both.
+        body.as_object_mut().and_then(|body| body.shift_remove("tools"));
+    } else if let Some(parallel) = sampling::parallel_tool_calls(call) {
+        body["parallel_tool_calls"] = parallel.into();
+    }
+    // Mistral refuses fields that it does not know, and reports usage unasked.
+    match dialect {
+        Dialect::Mistral => body["messages"] = for_mistral(body["messages"].take()),
+        _ => body["stream_options"] = json!({"include_usage": true}),
+    }
+    if dialect == Dialect::Openrouter {
+        // Otherwise it may cut the middle out of an oversized prompt, and answer 200.
+        body["plugins"] = json!([{"id": "context-compression", "enabled": false}]);
+    }
+    add_settings(body, call, dialect).map(|body| wire::with(body, &call.sampling.extra_body))
+}
+
+fn add_settings(mut body: Value, call: &ModelCall, dialect: Dialect) -> Result<Value, CallError> {
+    let lacks: &[&str] = match dialect {
+        Dialect::Openai => &["top_k", "min_p"],
+        Dialect::Mistral => &["min_p"],
+        _ => &[],
+    };
+    let (knobs, thinking) = (sampling::knobs(call, lacks)?, sampling::thinking(call));
     if let Some(cap) = call.max_tokens {
         // OpenAI's reasoning models refuse the older name, which is all that some other servers know.
-        let is_openai = url.domain().is_some_and(|host| {
-            host.ends_with(".openai.com") || host.ends_with(".openai.azure.com")
-        });
-        body[if is_openai { "max_completion_tokens" } else { "max_tokens" }] = cap.into();
+        body[if dialect == Dialect::Openai { "max_completion_tokens" } else { "max_tokens" }] =
+            cap.into();
     }
-    let body = wire::with(wire::with(body, &call.sampling.knobs()), &call.sampling.extra_body);
-    Ok((url, crate::text::json(&body)))
+    if dialect == Dialect::Openrouter && (!knobs.is_empty() || thinking.is_some()) {
+        // Otherwise it may pick an upstream that ignores them.
+        body["provider"]["require_parameters"] = true.into();
+    }
+    match (thinking, dialect) {
+        (None, _) => {}
+        (Some(thinking), Dialect::Openrouter) => {
+            body["reasoning"] = match thinking {
+                Thinking::Switched(on) => json!({"enabled": on}),
+                Thinking::Effort(effort) => json!({"effort": effort}),
+                Thinking::Tokens(budget) => json!({"max_tokens": budget}),
+            }
+        }
+        (Some(thinking), _) => {
+            body["reasoning_effort"] = match thinking {
+                Thinking::Switched(false) => "none",
+                Thinking::Switched(true) if dialect == Dialect::Mistral => "high",
+                Thinking::Switched(true) => "medium",
+                Thinking::Effort(effort) => effort,
+                Thinking::Tokens(_) => return Err(sampling::no_thinking_budget()),
+            }
+            .into()
+        }
+    }
+    Ok(wire::with(body, &knobs))
+}
+
+/// Mistral refuses an empty assistant message, and a user's message right after a tool's.
+fn for_mistral(messages: Value) -> Value {
+    let mut sent: Vec<Value> = Vec::new();
+    let Value::Array(messages) = messages else { return messages };
+    for mut message in messages {
+        if message["role"] == "user" && sent.last().is_some_and(|last| last["role"] == "tool") {
+            sent.push(json!({"role": "assistant", "content": NOTHING}));
+        }
+        if message["role"] == "assistant"
+            && message["content"] == ""
+            && message["tool_calls"].is_null()
+        {
+            message["content"] = NOTHING.into();
+        }
+        sent.push(message);
+    }
+    sent.into()
 }
 
 #[derive(Deserialize)]
@@ -43,82 +158,59 @@ struct Choice {
     delta: Option<Delta>,
     message: Option<Delta>,
     finish_reason: Option<String>,
+    error: Option<Value>,
 }
 
 #[derive(Deserialize)]
 struct Usage {
     prompt_tokens: Option<u64>,
     completion_tokens: Option<u64>,
-}
-
-pub(super) async fn read(response: Response, assembly: &mut Assembly<'_>) -> Result<(), CallError> {
-    if !wire::has_type(&response, "text/event-stream") {
-        let body = web::read(response, wire::LONGEST_STREAM).await.map_err(errors::garbled)?;
-        let chunk: Chunk = wire::parse(&body)?;
-        assembly.finished = chunk.choices.iter().flatten().any(|choice| choice.message.is_some());
-        return take(chunk, assembly);
-    }
-    let mut events = sse_stream::SseByteStream::new(wire::chunks(response));
-    while let Some(event) = events.next().await {
-        match event.map_err(errors::garbled)?.data.as_deref().map(str::trim) {
-            None | Some("") => {}
-            Some("[DONE]") => {
-                assembly.finished = true;
-                // Reading to the end keeps the connection for the next call.
-                let _ = tokio::time::timeout(Duration::from_millis(100), events.next()).await;
-                break;
-            }
-            Some(data) => take(wire::parse(data.as_bytes())?, assembly)?,
-        }
-    }
-    Ok(())
+    total_tokens: Option<u64>,
 }
 
 fn take(chunk: Chunk, assembly: &mut Assembly) -> Result<(), CallError> {
-    assembly.check(chunk.error)?;
+    errors::check(chunk.error.as_ref(), assembly.connection)?;
     if let Some(choice) = chunk.choices.into_iter().flatten().next() {
+        errors::check(choice.error.as_ref(), assembly.connection)?;
+        assembly.finished |= choice.delta.is_none() && choice.message.is_some();
         assembly.add(choice.delta.or(choice.message).unwrap_or_default())?;
         match choice.finish_reason.as_deref() {
             None | Some("") => {}
-            Some("content_filter") => {
-                return Err(Trouble::Stopped
-                    .with(Code::ProviderError.because("its content filter stopped the reply")));
-            }
+            Some("content_filter") => return Err(errors::stopped("content filter", &Value::Null)),
             Some("error") => return Err(errors::garbled("the provider ended it with an error")),
-            Some(reason) => (assembly.finished, assembly.truncated) = (true, reason == "length"),
+            Some(reason) => assembly.end(matches!(reason, "length" | "model_length")),
         }
     }
     if let Some(usage) = chunk.usage {
+        // Some servers count reasoning in the total alone.
+        let rest = usage
+            .total_tokens
+            .zip(usage.prompt_tokens)
+            .map(|(all, input)| all.saturating_sub(input));
         (assembly.input_tokens, assembly.output_tokens) =
-            (usage.prompt_tokens, usage.completion_tokens);
+            (usage.prompt_tokens, usage.completion_tokens.max(rest));
         if chunk.system_fingerprint.as_deref() == Some("fp_ollama") {
-            check_nothing_was_dropped(assembly.call, usage.prompt_tokens.unwrap_or(u64::MAX))?;
+            ollama::check_nothing_was_dropped(assembly.call, usage.prompt_tokens)?;
         }
     }
     Ok(())
 }
 
-/// Ollama's OpenAI endpoint cuts a prompt down to its window and answers 200. The signs are a count
-/// below the number of words sent, or one that fills a usual window exactly.
-fn check_nothing_was_dropped(call: &ModelCall, counted: u64) -> Result<(), CallError> {
-    let results = call
-        .prompt
-        .turns
-        .iter()
-        .flat_map(|turn| if let Turn::Reply(_, results) = turn { &results[..] } else { &[] })
-        .flatten();
-    let words = call
-        .prompt
-        .system
-        .iter()
-        .chain([&call.prompt.message])
-        .chain(results)
-        .flat_map(|text| text.split_whitespace())
-        .count();
-    if counted >= words as u64 && !(counted >= 2048 && counted.is_power_of_two()) {
-        return Ok(());
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_dialect_is_known_by_its_host_or_its_presets_name() {
+        for (provider, host, dialect) in [
+            ("lab", "api.openai.com", Dialect::Openai),
+            ("lab", "api.mistral.ai", Dialect::Mistral),
+            ("lab", "openrouter.ai", Dialect::Openrouter),
+            ("mistral", "gateway.test", Dialect::Mistral),
+            ("openai", "gateway.test", Dialect::Other),
+            ("lab", "notopenrouter.ai", Dialect::Other),
+        ] {
+            assert_eq!(Dialect::of(provider, &format!("https://{host}").parse().unwrap()), dialect);
+        }
     }
-    Err(Trouble::Stopped.with(Code::ContextExceeded.because(format!(
-        "Ollama cut the prompt down to {counted} tokens; use `kind: ollama`, which asks for a window that fits"
-    ))))
 }

@@ -1,60 +1,39 @@
-//! What the two protocols' requests and replies have in common.
+//! What the protocols' requests and replies have in common.
 
 use super::errors;
-use crate::limits;
-use crate::run::{CallError, ModelCall, ToolCall, Turn};
+use super::layout::{self, Part};
+use super::messages::{Answered, Message};
+use crate::config::Protocol;
+use crate::run::{CallError, ModelCall, Reply};
+use crate::{limits, web};
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
 use reqwest::Response;
 use serde_json::{Map, Value, json};
+use std::time::Duration;
 
 /// A stream wraps each token in a few hundred bytes, so it may be far longer than its text.
-pub(super) const LONGEST_STREAM: usize = 16 * limits::OUTPUT_BYTES;
+const LONGEST_STREAM: usize = 16 * limits::OUTPUT_BYTES;
 
-/// `model`, `messages`, `tools` and `stream`. The protocols differ in how they write a tool call's
-/// arguments, and in which field of a result names its call.
-pub(super) fn chat(call: &ModelCall, arguments: fn(&str) -> Value, names_tool: bool) -> Value {
-    let mut messages: Vec<_> = call
-        .prompt
-        .system
-        .iter()
-        .map(|system| json!({"role": "system", "content": system}))
-        .collect();
-    for (asked, answered) in &call.prompt.history {
-        messages.extend([
-            json!({"role": "user", "content": asked}),
-            json!({"role": "assistant", "content": answered}),
-        ]);
-    }
-    messages.push(json!({"role": "user", "content": call.prompt.message}));
-    for turn in &call.prompt.turns {
-        match turn {
-            Turn::Reply(reply, results) => {
-                let mut message =
-                    with(json!({"role": "assistant", "content": reply.text}), &reply.opaque);
-                let calls = reply.tool_calls.iter().map(|tool| {
-                    let function =
-                        json!({"name": tool.name, "arguments": arguments(sendable(tool))});
-                    with(
-                        json!({"id": tool.id, "type": "function", "function": function}),
-                        &tool.opaque,
-                    )
-                });
-                if !results.is_empty() {
-                    message["tool_calls"] = calls.collect();
-                }
-                messages.push(message);
-                for (tool, result) in reply.tool_calls.iter().zip(results) {
+/// `model`, `messages`, `tools` and `stream`, for Ollama and OpenAI. The two differ in how they write
+/// a tool call's arguments, and in which field of a result names its call.
+pub(super) fn chat(call: &ModelCall, listed: Vec<Message>, protocol: Protocol) -> Value {
+    let system = call.prompt.system.iter();
+    let mut messages: Vec<_> =
+        system.map(|text| json!({"role": "system", "content": text})).collect();
+    for message in listed {
+        match message {
+            Message::User(text) => messages.push(json!({"role": "user", "content": text})),
+            Message::Assistant(reply, calls) => {
+                messages.push(assistant(&reply, &calls, protocol));
+                for call in calls {
                     let mut message =
-                        json!({"role": "tool", "tool_call_id": tool.id, "content": result});
-                    if names_tool {
-                        message["tool_name"] = tool.name.as_str().into();
+                        json!({"role": "tool", "tool_call_id": call.id, "content": call.result});
+                    if protocol == Protocol::Ollama {
+                        message["tool_name"] = call.call.name.as_str().into();
                     }
                     messages.push(message);
                 }
-            }
-            Turn::Correction(text) | Turn::Printed(text) => {
-                messages.push(json!({"role": "user", "content": text}))
             }
         }
     }
@@ -69,10 +48,30 @@ pub(super) fn chat(call: &ModelCall, arguments: fn(&str) -> Value, names_tool: b
     body
 }
 
-/// Servers parse the arguments of earlier calls, and refuse a request if they are not an object.
-fn sendable(call: &ToolCall) -> &str {
-    let is_object = serde_json::from_str::<Map<String, Value>>(&call.arguments).is_ok();
-    if is_object { &call.arguments } else { "{}" }
+fn assistant(reply: &Reply, calls: &[Answered], protocol: Protocol) -> Value {
+    let mut message = with(json!({"role": "assistant", "content": reply.text}), &reply.opaque);
+    // Mistral's thinking is among the parts of the content.
+    if message.as_object_mut().and_then(|fields| fields.shift_remove(layout::FIELD)).is_some() {
+        let parts = layout::parts(reply, calls).into_iter().filter_map(|part| match part {
+            Part::Text(text, _) => Some(json!({"type": "text", "text": text})),
+            Part::Opaque(fields) => Some(fields.into()),
+            Part::Call(_) => None,
+        });
+        message["content"] = parts.collect();
+    }
+    let spelled = calls.iter().map(|call| {
+        let arguments: Value = match (call.arguments(), protocol) {
+            (parsed, Protocol::Ollama) => parsed.unwrap_or_default().into(),
+            (Some(_), _) => call.call.arguments.as_str().into(),
+            (None, _) => "{}".into(),
+        };
+        let function = json!({"name": call.call.name, "arguments": arguments});
+        with(json!({"id": call.id, "type": "function", "function": function}), &call.call.opaque)
+    });
+    if !calls.is_empty() {
+        message["tool_calls"] = spelled.collect();
+    }
+    message
 }
 
 /// `value` with `fields` laid over it. Objects merge, and `null` takes a field out.
@@ -101,7 +100,7 @@ pub(super) fn chunks(
 ) -> impl Stream<Item = Result<Bytes, std::io::Error>> + Unpin {
     let mut total = 0;
     response.bytes_stream().map(move |chunk| {
-        let chunk = chunk.map_err(|error| std::io::Error::other(crate::web::describe(error)))?;
+        let chunk = chunk.map_err(|error| std::io::Error::other(web::describe(error)))?;
         total += chunk.len();
         limits::check_size("the stream", total, LONGEST_STREAM)
             .map_err(|failure| std::io::Error::other(failure.message))?;
@@ -111,4 +110,29 @@ pub(super) fn chunks(
 
 pub(super) fn parse<'a, T: serde::Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, CallError> {
     serde_json::from_slice(bytes).map_err(errors::garbled)
+}
+
+pub(super) async fn whole(response: Response) -> Result<Vec<u8>, CallError> {
+    web::read(response, LONGEST_STREAM).await.map_err(errors::garbled)
+}
+
+/// Gives `take` the data of each server-sent event, until it says that one was the last. A plain
+/// reply is one event.
+pub(super) async fn events(
+    response: Response,
+    mut take: impl FnMut(&[u8]) -> Result<bool, CallError>,
+) -> Result<(), CallError> {
+    if !has_type(&response, "text/event-stream") {
+        return take(&whole(response).await?).map(drop);
+    }
+    let mut events = sse_stream::SseByteStream::new(chunks(response));
+    while let Some(event) = events.next().await {
+        let data = event.map_err(errors::garbled)?.data.unwrap_or_default();
+        if !data.trim().is_empty() && take(data.trim().as_bytes())? {
+            // Reading to the end keeps the connection for the next call.
+            let _ = tokio::time::timeout(Duration::from_millis(100), events.next()).await;
+            break;
+        }
+    }
+    Ok(())
 }
