@@ -10,6 +10,7 @@ mod coordinator;
 mod crashes;
 mod decisions;
 mod delegation;
+mod dialects;
 mod edits;
 mod egress;
 mod events;

@@ -1,9 +1,7 @@
-//! The two protocols: what is sent, what comes back, and what goes wrong.
+//! The Ollama and OpenAI protocols: what is sent, what comes back, and what goes wrong.
 
 use crate::support::*;
 use serde_json::{Value, json};
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, SystemTime};
 
 pub const PROVIDERS: [&str; 2] = ["mock", "ollama"];
 pub const SECRET: &str = "sk-0123456789-hush";
@@ -153,16 +151,6 @@ fn streamed_tool_calls_are_told_apart_by_id_whatever_their_index() {
 }
 
 #[test]
-fn a_stream_that_just_stops_is_an_error_and_stays_charged() {
-    let model = Model::new(|request| stream(request, &[json!({"content": "half"})], None));
-    for provider in PROVIDERS {
-        let run = agent(&model, provider, "retries: 0").fire("a", "go");
-        assert_has(failure(&run, "PROVIDER_ERROR"), "stopped before its end");
-        assert!(run["forfeited_tokens"].as_u64().unwrap() > 0);
-    }
-}
-
-#[test]
 fn a_reply_that_spent_its_allowance_on_thinking_is_truncated() {
     for delta in [json!({"thinking": "Let me see"}), json!({"content": "<think>Let me see"})] {
         for (provider, keys) in
@@ -288,30 +276,6 @@ fn a_call_timeout_is_retried_and_a_step_timeout_is_not() {
 }
 
 #[test]
-fn retry_after_binds_every_run_in_seconds_or_as_a_date() {
-    for (provider, as_date) in [("mock", false), ("ollama", true)] {
-        let opens_at = Arc::new(Mutex::new(SystemTime::UNIX_EPOCH));
-        let model = Model::new(move |request| {
-            let (now, mut opens_at) = (SystemTime::now(), opens_at.lock().unwrap());
-            if request.index > 0 {
-                return Reply::text(if now >= *opens_at { "patient" } else { "early" });
-            }
-            let date = httpdate::fmt_http_date(now + Duration::from_secs(2));
-            let (header, at) = match as_date {
-                true => (&*date, httpdate::parse_http_date(&date).unwrap()),
-                false => ("1", now + Duration::from_secs(1)),
-            };
-            *opens_at = at;
-            Reply::Raw(429, vec![format!("retry-after: {header}")], vec!["slow down".into()])
-        });
-        let project = agent(&model, provider, "retries: 0");
-        let daemon = project.serve(&[]);
-        assert_has(failure(&daemon.fire("a", "first"), "PROVIDER_UNAVAILABLE"), "slow down");
-        assert_eq!(output(&daemon.fire("a", "second")), "patient");
-    }
-}
-
-#[test]
 fn max_concurrency_binds_every_run() {
     for (provider, limit) in [("narrow", 2), ("ollama", 4)] {
         let gate = Gate::default();
@@ -375,17 +339,6 @@ fn each_protocol_gets_the_settings_under_its_own_names() {
 fn ollama_is_asked_for_a_window_that_fits_the_prompt() {
     let model = Model::new(|request| Reply::text(&request.body["options"]["num_ctx"]));
     assert_eq!(output(&agent(&model, "ollama", "").fire("a", &"word ".repeat(15_000))), "32768");
-}
-
-#[test]
-fn ollama_is_not_held_to_a_schema_while_it_may_call_tools() {
-    let model = Model::new(|request| Reply::text(["prose", r#"{"total": 1}"#][request.index]));
-    let keys = "tools: [echo], output_schema: {type: object, required: [total]}";
-    assert_eq!(output(&agent(&model, "ollama", keys).fire("a", "go"))["total"], 1);
-    let requests = model.requests();
-    assert_eq!(requests[0].body.get("format"), None);
-    assert_has(requests[0].user(), r#""required":["total"]"#);
-    assert_eq!(requests[1].body["format"]["required"], json!(["total"]));
 }
 
 #[test]
