@@ -3,7 +3,7 @@
 use super::{json, streams};
 use crate::bus::PAYLOADS_PATH;
 use crate::digest::Digest;
-use crate::engine::{Answer, Engine, Event, Filter, Fire, Selection};
+use crate::engine::{Answer, Engine, Event, Filter, Fire, Local, Selection};
 use crate::failure::{Code, Failure, Result};
 use crate::run::RunId;
 use crate::{limits, text};
@@ -36,6 +36,7 @@ pub(super) fn common() -> Router<Engine> {
         .route("/v1/runs", get(list))
         .route("/v1/runs/{id}", get(show))
         .route("/v1/runs/{id}/events", get(streams::run))
+        .route("/v1/runs/{id}/methods", get(learn))
         .route("/v1/runs/{id}/cancel", post(cancel))
         .route("/v1/runs/{id}/decisions/{decision}", post(decide))
         .route(&format!("{PAYLOADS_PATH}{{id}}"), get(payload))
@@ -53,6 +54,7 @@ pub(super) fn common() -> Router<Engine> {
 pub(super) fn local() -> Router<Engine> {
     Router::new()
         .route("/local/runs/{id}/interrupt", post(interrupt))
+        .route("/local/fire/{target}", post(fire_locally))
         .route("/local/chains/{root}", post(carry_chain))
 }
 
@@ -155,7 +157,32 @@ async fn fire(
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response> {
-    let mut fire: Fire = read_json(body, r#"{"goal": "…"}"#).await?;
+    admit(engine, &target, read_json(body, r#"{"goal": "…"}"#).await?, flags, headers).await
+}
+
+async fn fire_locally(
+    State(engine): State<Engine>,
+    Path(target): Path<String>,
+    Query(flags): Query<Flags>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response> {
+    #[derive(Deserialize)]
+    struct WithFiles {
+        fire: Fire,
+        local: Local,
+    }
+    let WithFiles { fire, local } = read_json(body, "a command sends").await?;
+    admit(engine, &target, Fire { local, ..fire }, flags, headers).await
+}
+
+async fn admit(
+    engine: Engine,
+    target: &str,
+    mut fire: Fire,
+    flags: Flags,
+    headers: HeaderMap,
+) -> Result<Response> {
     if let Some(key) = headers
         .get("idempotency-key")
         .map(|key| String::from_utf8_lossy(key.as_bytes()).into_owned())
@@ -163,7 +190,7 @@ async fn fire(
         fire.set_key(key)?;
     }
     (fire.receipt, fire.detached) = (receipt(&headers), flags.detach);
-    let (answer, since) = engine.fire(&target, fire, flags.wait).await?;
+    let (answer, since) = engine.fire(target, fire, flags.wait).await?;
     Ok((
         [(POSITION, since)],
         json(if flags.wait { StatusCode::OK } else { StatusCode::ACCEPTED }, answer.json),
@@ -234,6 +261,13 @@ async fn decide(
     }
     let Verdict { approve, answer } = read_json(body, r#"{"approve": true}"#).await?;
     engine.decide(engine.resolve(&id)?, &decision, approve, answer).await.map(run)
+}
+
+async fn learn(State(engine): State<Engine>, Path(id): Path<String>) -> Result<Response> {
+    Ok(json(
+        StatusCode::OK,
+        json!({"methods": engine.learn(engine.resolve(&id)?).await?}).to_string(),
+    ))
 }
 
 async fn memories(State(engine): State<Engine>) -> Result<Response> {

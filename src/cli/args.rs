@@ -32,6 +32,13 @@ pub enum Command {
     Serve(Box<Serve>),
     /// Run a workflow or agent, and print its answer. The same goal again resumes an unfinished run
     Fire(Fire),
+    /// Print the plan that a coordinator makes for a goal, and start none of its tasks
+    Plan(Goal),
+    /// Print a model's decompositions in a completed run as methods
+    Learn {
+        /// An id, a unique prefix of one, or `last`
+        run: String,
+    },
     /// Publish an event
     Emit {
         name: String,
@@ -88,7 +95,7 @@ pub struct Serve {
 }
 
 #[derive(clap::Args)]
-pub struct Fire {
+pub struct Goal {
     /// A workflow's id or, failing that, an agent's
     pub target: String,
     /// What the run is for, or - for standard input
@@ -96,6 +103,21 @@ pub struct Fire {
     /// Data for the run, which templates see as `input`
     #[arg(long, value_name = "JSON", value_parser = json)]
     pub input: Option<serde_json::Value>,
+    /// In place of the coordinators' own
+    #[arg(long, value_parser = ["auto", "team", "single"])]
+    pub mode: Option<String>,
+    /// A YAML or JSON file of agent keys, laid over the coordinator for this run
+    #[arg(long, value_name = "FILE")]
+    pub coordinator: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct Fire {
+    #[command(flatten)]
+    pub goal: Goal,
+    /// Run this plan, as `lattice plan` prints it, with no planning call
+    #[arg(long, value_name = "FILE")]
+    pub plan: Option<PathBuf>,
     /// Makes the fire idempotent: this key means this run, finished or not
     #[arg(long)]
     pub key: Option<String>,

@@ -1,11 +1,11 @@
 //! What each command does.
 
-use super::args::{Args, Command, Decide, Fire, Runs};
+use super::args::{Args, Command, Decide, Fire, Goal, Runs};
 use super::client::{Client, Stay, url};
 use super::folder::Folder;
 use super::{CLOSED, Exit, memory, note, print, render, serve};
 use crate::api::{POSITION, RECEIPT};
-use crate::config::Loader;
+use crate::config::{Given, Loader};
 use crate::failure::{Code, Failure};
 use crate::{limits, text};
 use anyhow::{Result, bail};
@@ -39,7 +39,9 @@ pub async fn run(Args { project, data, json, mut command }: Args) -> Result<Exit
     let folder = Folder::new(&project, data.as_deref())?;
     let has_store = folder.data.join("store.lock").exists();
     match &mut command {
-        Command::Fire(Fire { goal, .. }) => *goal = text_or_stdin("the goal", goal)?,
+        Command::Fire(Fire { goal: Goal { goal, .. }, .. }) | Command::Plan(Goal { goal, .. }) => {
+            *goal = text_or_stdin("the goal", goal)?
+        }
         Command::Emit { payload, .. } => *payload = text_or_stdin("the payload", payload)?,
         _ => {}
     }
@@ -56,23 +58,33 @@ pub async fn run(Args { project, data, json, mut command }: Args) -> Result<Exit
         | Command::Approve(_)
         | Command::Reject(_)
         | Command::Memory { .. }
+        | Command::Learn { .. }
             if !has_store =>
         {
-            bail!(Code::NotFound.because(format!("there are no runs in {}", folder.data.display())))
+            bail!(Code::NotFound.because(format!(
+                "there are no runs, and no memories, in {}",
+                folder.data.display()
+            )))
         }
-        Command::Fire(_) | Command::Emit { .. } | Command::Events { .. }
+        Command::Fire(_) | Command::Plan(_) | Command::Emit { .. } | Command::Events { .. }
             if !has_store && folder.expect_workflows().is_err() =>
         {
             return folder.expect_workflows().map(|()| Exit::Usage);
         }
         Command::Runs(_)
         | Command::Show { .. }
+        | Command::Learn { .. }
         | Command::Memory { .. }
         | Command::Cancel { .. }
         | Command::Fire(Fire { detach: true, .. }) => Stay::Briefly,
         _ => Stay::Serving,
     };
-    let mut session = Session { client: Client::new(folder, stay)?, json, following: None };
+    let mut session = Session {
+        client: Client::new(folder, stay)?,
+        json,
+        following: None,
+        only_plans: matches!(command, Command::Plan(_)),
+    };
     let mut signals = Signals::new()?;
     let is_tail = matches!(command, Command::Events { .. });
     let outcome = tokio::select! {
@@ -88,15 +100,29 @@ pub async fn run(Args { project, data, json, mut command }: Args) -> Result<Exit
 }
 
 fn text_or_stdin(what: &str, argument: &str) -> Result<String> {
-    if argument != "-" {
-        return Ok(argument.to_owned());
-    }
+    if argument == "-" { read_text(what, std::io::stdin()) } else { Ok(argument.to_owned()) }
+}
+
+fn read_text(what: &str, from: impl Read) -> Result<String> {
     let mut bytes = Vec::new();
-    std::io::stdin().take(limits::BODY_BYTES as u64).read_to_end(&mut bytes)?;
+    from.take(limits::BODY_BYTES as u64)
+        .read_to_end(&mut bytes)
+        .map_err(|error| Code::BadRequest.because(format!("cannot read {what}: {error}")))?;
     limits::check_size(&format!("{what} read so far"), bytes.len(), limits::PAYLOAD_BYTES)?;
     Ok(text::decode(&bytes)
         .ok_or_else(|| Code::BadRequest.because(format!("{what} is not UTF-8 text")))?
         .into_owned())
+}
+
+fn given(path: Option<&std::path::Path>) -> Result<Option<Given>> {
+    let Some(path) = path else { return Ok(None) };
+    let name = path.display().to_string();
+    let file = std::fs::File::open(path)
+        .map_err(|error| Code::BadRequest.because(format!("cannot read {name}: {error}")))?;
+    Ok(Some(Given {
+        text: read_text(&name, file)?,
+        path: std::path::absolute(path)?.display().to_string(),
+    }))
 }
 
 fn check(folder: &Folder, json: bool) -> Result<Exit> {
@@ -107,6 +133,9 @@ fn check(folder: &Folder, json: bool) -> Result<Exit> {
         .iter()
         .chain(&lattice.warnings)
         .for_each(|diagnostic| note(&format!("{diagnostic}\n")));
+    for (file, tasks) in lattice.frontiers().into_iter().filter(|_| !json) {
+        print(&text::printable(&format!("{file} leaves to a model: {}", text::listing(tasks))));
+    }
     let counts = [
         (lattice.agents.len(), "agent"),
         (lattice.workflows.len(), "workflow"),
@@ -126,6 +155,7 @@ struct Session {
     json: bool,
     /// The run that Ctrl-C interrupts.
     following: Option<String>,
+    only_plans: bool,
 }
 
 fn id_of(run: &Value) -> String {
@@ -147,6 +177,18 @@ impl Session {
     async fn perform(&mut self, command: Command) -> Result<Exit> {
         match command {
             Command::Fire(fire) => self.fire(fire).await,
+            Command::Plan(goal) => {
+                self.fire(Fire { goal, plan: None, key: None, fresh: false, detach: false }).await
+            }
+            Command::Learn { run } => {
+                let learned = self.client.get(url(&["v1", "runs", &run, "methods"])).await?;
+                print(&if self.json {
+                    learned.to_string()
+                } else {
+                    render::text(&learned["methods"]).into_owned()
+                });
+                Ok(Exit::Done)
+            }
             Command::Emit { name, payload } => self.emit(&name, payload).await,
             Command::Runs(filter) => self.runs(filter).await,
             Command::Memory { command } => memory::run(&mut self.client, command, self.json).await,
@@ -175,10 +217,13 @@ impl Session {
     }
 
     async fn fire(&mut self, fire: Fire) -> Result<Exit> {
-        let body =
-            json!({"goal": fire.goal, "input": fire.input, "key": fire.key, "fresh": fire.fresh});
+        let Goal { target, goal, input, mode, coordinator } = &fire.goal;
+        let body = json!({
+            "fire": {"goal": goal, "input": input, "key": fire.key, "fresh": fire.fresh, "mode": mode},
+            "local": {"plan": given(fire.plan.as_deref())?, "coordinator": given(coordinator.as_deref())?, "only_plan": self.only_plans},
+        });
         let (mut address, receipt) =
-            (url(&["v1", "fire", &fire.target]), uuid::Uuid::new_v4().to_string());
+            (url(&["local", "fire", target]), uuid::Uuid::new_v4().to_string());
         address.set_query(fire.detach.then_some("detach=true"));
         let read = async |response: Response| {
             let since = response
@@ -242,6 +287,10 @@ impl Session {
             }
         };
         self.following = None;
+        if self.only_plans && run["status"] == "completed" {
+            print(&format!("{:#}", run["output"]));
+            return Ok(Exit::Done);
+        }
         let exit = render::outcome(&run, self.json);
         self.stay_for(run["cause"]["root"].as_str().unwrap_or(&id)).await?;
         Ok(exit)

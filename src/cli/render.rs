@@ -99,6 +99,7 @@ pub fn outcome(run: &Value, json: bool) -> Exit {
         Exit::Failed => note(&format!("{}: {}", text(&run["status"]), error(&run["error"]))),
         Exit::Done | Exit::Usage => {}
     }
+    run["governance"].as_str().iter().for_each(|state| note(&format!("governance: {state}")));
     exit(run).unwrap_or(Exit::Failed)
 }
 
@@ -180,6 +181,7 @@ pub fn run(run: &Value) -> String {
         ("began", Some(text(&run["created_at"]).into_owned())),
         ("took", took(&run["created_at"], &run["updated_at"])),
         ("usage", usage(&run["usage"])),
+        ("roles", run["governance"].as_str().map(|state| format!("governance {state}"))),
     ];
     lines.extend(
         fields.into_iter().filter_map(|(name, value)| Some(format!("  {name:7} {}", value?))),
@@ -219,6 +221,14 @@ fn step(lines: &mut Vec<String>, name: &str, view: &Value, indent: usize) {
                 .map(|route| format!("{route}, as {}", text(&view["route_reason"])))
                 .unwrap_or_default(),
         ),
+        (
+            "verdict",
+            view["verdict"]["accept"]
+                .as_bool()
+                .map_or("", |accepts| if accepts { "accepts" } else { "dissents" })
+                .to_owned(),
+        ),
+        ("plan", if view["superseded"] == true { "repaired without it" } else { "" }.to_owned()),
         ("retries", text(&view["retry_at"]).into_owned()),
         ("worker", text(&view["assignee"]).into_owned()),
         ("bids", list(&view["bids"], |bid| format!("{} {}", text(&bid["worker"]), bid["score"]))),
@@ -249,22 +259,23 @@ fn step(lines: &mut Vec<String>, name: &str, view: &Value, indent: usize) {
         details.map(|(label, value)| format!("{:indent$}  {label:7} {}", "", excerpt(&value, 300))),
     );
 
-    items(&view["decompose"])
-        .iter()
-        .for_each(|planner| step(lines, "decompose", planner, indent + 2));
-    for delegate in items(&view["delegates"]) {
-        step(lines, &format!("delegated to {}", text(&delegate["agent"])), delegate, indent + 2);
+    for key in ["profile", "decompose", "delegates", "tasks", "replans", "synthesis", "judges"] {
+        for child in view[key]
+            .as_array()
+            .map_or(std::slice::from_ref(&view[key]), Vec::as_slice)
+            .iter()
+            .filter(|child| child.is_object())
+        {
+            let name = match key {
+                "tasks" => {
+                    format!("{} {}", text(&child["id"]), excerpt(&text(&child["title"]), 80))
+                }
+                "delegates" => format!("delegated to {}", text(&child["agent"])),
+                "judges" => format!("judged by {}", text(&child["agent"])),
+                "replans" => "replan".to_owned(),
+                _ => key.to_owned(),
+            };
+            step(lines, &name, child, indent + 2);
+        }
     }
-    for task in items(&view["tasks"]) {
-        step(
-            lines,
-            &format!("{} {}", text(&task["id"]), excerpt(&text(&task["title"]), 80)),
-            task,
-            indent + 2,
-        );
-    }
-    view.get("synthesis")
-        .filter(|synthesis| synthesis.is_object())
-        .iter()
-        .for_each(|synthesis| step(lines, "synthesis", synthesis, indent + 2));
 }

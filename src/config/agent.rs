@@ -1,5 +1,6 @@
 //! An entry of `agents:`, and which of its keys apply to which kind of agent.
 
+use super::coordination::{Coordination, Synthesis, Verify};
 use super::diagnostic::{Diagnostic, Place, Source};
 use super::memory::{Memory, ModelName};
 use super::secrets::{Env, Setting};
@@ -26,6 +27,8 @@ pub struct Agent {
     pub emits: Vec<EventName>,
     pub prompt: Option<Template>,
     pub output_schema: Option<Schema>,
+    pub verify: Option<Switch<Verify>>,
+    pub judges: Vec<Id>,
 
     pub provider: Option<Id>,
     pub model: Option<Setting>,
@@ -89,6 +92,52 @@ impl Agent {
 
     pub fn delegates(&self) -> bool {
         self.holds(Builtin::DelegateToAgent.name())
+    }
+
+    pub fn verify(&self) -> Option<&Verify> {
+        self.verify.as_ref()?.0.as_ref()
+    }
+
+    /// They may be listed beside `verify`, inside it, or under `coordinator:`.
+    pub fn judges(&self) -> Vec<&Id> {
+        let all = self
+            .judges
+            .iter()
+            .chain(self.verify().into_iter().flat_map(|verify| &verify.judges))
+            .chain(&self.coordinator.judges);
+        all.collect::<indexmap::IndexSet<_>>().into_iter().collect()
+    }
+
+    /// Its judges, profiler and replanner.
+    pub fn helpers(&self) -> impl Iterator<Item = &Id> {
+        self.judges()
+            .into_iter()
+            .chain(&self.coordinator.routing.profiler)
+            .chain(&self.coordinator.recovery.replanner)
+    }
+
+    /// Whether a coordinator's model writes its answer.
+    pub fn synthesizes(&self) -> bool {
+        self.role == Role::Coordinator
+            && self
+                .coordinator
+                .synthesis
+                .map_or(self.has_model(), |synthesis| synthesis == Synthesis::Model)
+    }
+
+    /// Every provider that it may call.
+    pub fn providers(&self) -> impl Iterator<Item = &Id> {
+        let routed = self
+            .coordinator
+            .model_routing
+            .iter()
+            .flat_map(|rule| &rule.provider)
+            .chain(&self.coordinator.routing.provider);
+        let embedder = self.memory().and_then(|memory| memory.embedder.as_ref());
+        self.provider
+            .iter()
+            .chain(self.fallback.iter().chain(embedder).map(|other| &other.provider))
+            .chain(routed)
     }
 
     pub fn has_team(&self) -> bool {
@@ -212,7 +261,8 @@ impl TryFrom<Value> for Cwd {
 
     fn try_from(value: Value) -> Result<Cwd, &'static str> {
         match value {
-            Value::Null | Value::Bool(false) => Ok(Cwd::Anywhere),
+            Value::Null => Ok(Cwd::Anywhere),
+            Value::Object(stored) if stored.contains_key("anywhere") => Ok(Cwd::Anywhere),
             Value::String(folder) if !folder.is_empty() => Ok(Cwd::Folder(folder)),
             _ => Err("this is not a folder\nwrite its path as text, or `null` for no confinement"),
         }
@@ -222,7 +272,11 @@ impl TryFrom<Value> for Cwd {
 /// `null` would read back as not set.
 impl From<Cwd> for Value {
     fn from(cwd: Cwd) -> Value {
-        if let Cwd::Folder(folder) = cwd { folder.into() } else { false.into() }
+        if let Cwd::Folder(folder) = cwd {
+            folder.into()
+        } else {
+            serde_json::json!({"anywhere": true})
+        }
     }
 }
 
@@ -241,61 +295,6 @@ pub enum Overflow {
     #[default]
     Abort,
     Warn,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Coordination {
-    pub mode: Mode,
-    pub instructions: Option<String>,
-    pub system_prompt: Option<String>,
-    /// In one plan from a model.
-    pub max_tasks: NonZeroU32,
-    pub max_parallel: NonZeroU32,
-    pub strict_assignees: bool,
-    #[serde(deserialize_with = "tool_names")]
-    pub adhoc_tools: Vec<Id>,
-    pub on_task_failure: OnTaskFailure,
-    /// By default `model`, or `join` for a coordinator without one.
-    pub synthesis: Option<Synthesis>,
-}
-
-impl Default for Coordination {
-    fn default() -> Coordination {
-        Coordination {
-            mode: Mode::Team,
-            instructions: None,
-            system_prompt: None,
-            max_tasks: const { NonZeroU32::new(12).unwrap() },
-            max_parallel: const { NonZeroU32::new(16).unwrap() },
-            strict_assignees: true,
-            adhoc_tools: Vec::new(),
-            on_task_failure: OnTaskFailure::Continue,
-            synthesis: None,
-        }
-    }
-}
-
-/// Both modes use the team: `auto` leaves the choice to Lattice, which has no other route.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Mode {
-    Auto,
-    Team,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum OnTaskFailure {
-    Continue,
-    Fail,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Synthesis {
-    Model,
-    Join,
 }
 
 /// An entry of `reacts_to`: a name, or this long form.
@@ -348,7 +347,7 @@ fn misfit(key: &str, agent: &Yaml) -> Option<&'static str> {
     let (worker, coordinator) = (role == Some("worker"), role == Some("coordinator"));
     let command = agent.get("command").is_some() && !coordinator;
     match key {
-        "depends_on" | "reacts_to" | "emits" | "prompt" if worker => {
+        "depends_on" | "reacts_to" | "emits" | "prompt" | "verify" | "judges" if worker => {
             Some("a worker, which only runs a coordinator's tasks")
         }
         "capabilities" | "cost_tier" if !worker => Some("an agent without `role: worker`"),
@@ -397,7 +396,19 @@ pub(super) fn inherit(agent: &mut Yaml, defaults: &Yaml) {
     }
 }
 
-fn fill(map: &mut Yaml, key: &Yaml, value: &Yaml, by_field: bool) {
+/// Gives `overlay` all that `base` has and it lacks.
+pub(super) fn underlay(overlay: &mut Yaml, base: &Yaml) {
+    for (key, value) in base.entries() {
+        let name = key.text().unwrap_or_default();
+        if misfit(name, base).is_none()
+            && !(name == "system_prompt" && overlay.get("system_prompt_file").is_some())
+        {
+            fill(overlay, key, value, matches!(name, "sampling" | "token_budget" | "coordinator"));
+        }
+    }
+}
+
+pub(super) fn fill(map: &mut Yaml, key: &Yaml, value: &Yaml, by_field: bool) {
     let Kind::Map(entries) = &mut map.kind else { return };
     match entries.iter_mut().find(|(name, _)| name.text() == key.text()) {
         None => entries.push((key.clone(), value.clone())),

@@ -2,16 +2,16 @@
 
 use super::agent::{Agent, Role};
 use super::lattice::Lattice;
-use super::methods::Method;
+use super::methods::Methods;
 use super::scripts;
 use super::secrets::{Secrets, Setting, named};
 use super::sections::{Provider, Workflow};
-use super::tools::{McpServer, Tool, WebSearch, holder_of};
+use super::tools::{Builtin, McpServer, Tool, WebSearch, holder_of};
 use super::values::Id;
 use crate::digest::Digest;
 use crate::failure::{Code, Result};
 use crate::{limits, text};
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -33,18 +33,29 @@ pub struct Definition {
     pub mcp_servers: BTreeMap<Id, Arc<McpServer>>,
     /// The run moves lasting facts into an agent's core memory, and is not itself remembered.
     pub consolidates: bool,
+    /// The run ends with its last node's plan, and starts none of its tasks.
+    pub only_plans: bool,
     /// The content of each script that a command names.
     scripts: BTreeMap<String, Digest>,
     /// What each setting came to, credentials aside, by how it is written.
     settings: BTreeMap<String, Digest>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Node {
     pub agent: Arc<Agent>,
     /// The workers that it coordinates or delegates to, each with its model and memory filled in.
     pub pool: Vec<Arc<Agent>>,
-    pub methods: Option<Arc<[Method]>>,
+    pub methods: Option<Arc<Methods>>,
+    /// Its judges, profiler and replanner.
+    #[serde(default)]
+    pub helpers: Vec<Arc<Agent>>,
+}
+
+impl Node {
+    pub fn agents(&self) -> impl Iterator<Item = &Arc<Agent>> {
+        [&self.agent].into_iter().chain(&self.pool).chain(&self.helpers)
+    }
 }
 
 impl Definition {
@@ -63,7 +74,8 @@ impl Definition {
                 .because(format!("`{}` has no provider to consolidate its memory with", agent.id))
         })?;
         let (empty, id) = (Definition::empty(&agent.id), agent.id.clone());
-        let node = Node { agent: Arc::new(agent), pool: Vec::new(), methods: None };
+        let node =
+            Node { agent: Arc::new(agent), pool: Vec::new(), methods: None, helpers: Vec::new() };
         Ok(Definition {
             nodes: [(id, node)].into(),
             providers: [(name.clone(), provider.clone())].into(),
@@ -71,6 +83,69 @@ impl Definition {
             ..empty
         }
         .with_digest())
+    }
+
+    pub fn coordinators(&self) -> impl Iterator<Item = &Agent> {
+        self.nodes.values().map(|node| &*node.agent).filter(|agent| agent.role == Role::Coordinator)
+    }
+
+    /// The coordinator that a plan is for: the one named, or else the entry point, or else the first.
+    pub fn planner(&self, named: Option<&Id>) -> Result<&Agent> {
+        let wanted = |id: Option<&Id>| self.coordinators().find(|agent| Some(&agent.id) == id);
+        let found = if named.is_some() {
+            wanted(named)
+        } else {
+            wanted(self.workflow.entry_point.as_ref()).or(self.coordinators().next())
+        };
+        let name = named.map(|id| format!(" `{id}`")).unwrap_or_default();
+        found.ok_or_else(|| {
+            Code::BadRequest.because(format!("`{}` runs no coordinator{name}", self.workflow.id))
+        })
+    }
+
+    /// A tool of `agent`'s that may change things.
+    pub fn changer<'a>(&self, agent: &'a Agent) -> Option<&'a Id> {
+        let only_reads = |id: &Id| {
+            self.tools.get(id).map_or(
+                Builtin::named(id)
+                    .is_some_and(|tool| tool.is_idempotent() && tool != Builtin::DelegateToAgent),
+                |tool| tool.idempotent,
+            )
+        };
+        agent
+            .granted_tools()
+            .find(|id| !only_reads(id))
+            .or(Some(&agent.id).filter(|_| agent.command.is_some() && !agent.idempotent))
+    }
+
+    /// For `lattice plan`: the coordinator and what it waits for, with nothing published.
+    pub fn only_planning(mut self) -> Result<Definition> {
+        let mut kept = IndexSet::from([self.planner(None)?.id.clone()]);
+        let mut next = 0;
+        while let Some(node) = kept.get_index(next).map(|id| &self.nodes[id]) {
+            if next > 0
+                && (node.agent.role == Role::Coordinator || self.changer(&node.agent).is_some())
+            {
+                return Err(Code::BadRequest.because(format!("`{}` could plan only after `{}` has run, which may change things; use `approve_plan` instead", kept[0], node.agent.id)));
+            }
+            let is_entry = self.workflow.entry_point.as_ref() == Some(&node.agent.id);
+            kept.extend(
+                node.agent
+                    .depends_on
+                    .iter()
+                    .filter(|id| !is_entry && self.nodes.contains_key(*id))
+                    .cloned(),
+            );
+            next += 1;
+        }
+        self.nodes.retain(|id, _| kept.contains(id));
+        self.nodes.values_mut().for_each(|node| Arc::make_mut(&mut node.agent).emits.clear());
+        let workflow = Arc::new(Workflow {
+            emits: Vec::new(),
+            output: None,
+            ..Workflow::clone(&self.workflow)
+        });
+        Ok(Definition { workflow, only_plans: true, ..self }.with_digest())
     }
 
     fn with_digest(self) -> Definition {
@@ -98,11 +173,13 @@ impl Definition {
 
 /// A worker takes what it lacks from `lender`. Models' names are fixed when the run begins; other
 /// settings stay references.
-pub(super) fn with_model(agent: &Arc<Agent>, lender: &Agent) -> Result<Arc<Agent>> {
+fn with_model(agent: &Arc<Agent>, lender: &Agent) -> Result<Arc<Agent>> {
     let is_whole = agent.model.as_ref().is_some_and(|model| !model.as_written().contains("${"))
         && agent.fallback.is_empty()
         && lender.memory.is_none();
-    if agent.command.is_some() || (is_whole && agent.memory.is_none()) {
+    if agent.command.is_some()
+        || (is_whole && agent.memory.is_none() && agent.role != Role::Coordinator)
+    {
         return Ok(agent.clone());
     }
     let mut filled = Agent::clone(agent);
@@ -118,6 +195,12 @@ pub(super) fn with_model(agent: &Arc<Agent>, lender: &Agent) -> Result<Arc<Agent
         );
     }
     filled.memory = filled.memory.or(lender.memory.clone());
+    let settings = &mut filled.coordinator;
+    let routed = settings
+        .model_routing
+        .iter_mut()
+        .map(|rule| &mut rule.model)
+        .chain(&mut settings.routing.model);
     let embedder = filled.memory.as_mut().and_then(|memory| memory.0.as_mut()?.embedder.as_mut());
     for model in filled
         .fallback
@@ -125,6 +208,7 @@ pub(super) fn with_model(agent: &Arc<Agent>, lender: &Agent) -> Result<Arc<Agent
         .chain(embedder)
         .map(|other| &mut other.model)
         .chain(&mut filled.model)
+        .chain(routed)
     {
         *model = Setting::from(&*model.expand()?);
     }
@@ -132,6 +216,43 @@ pub(super) fn with_model(agent: &Arc<Agent>, lender: &Agent) -> Result<Arc<Agent
 }
 
 impl Lattice {
+    pub(super) fn node(&self, agent: &Arc<Agent>, workflow: &Workflow) -> Result<Node> {
+        let mut pool = if agent.has_team() { self.pool(agent, workflow) } else { Vec::new() };
+        // A workflow may list the helpers too, and they must not be given the work that they check.
+        pool.retain(|worker| {
+            agent.workers.contains(&worker.id) || agent.helpers().all(|helper| *helper != worker.id)
+        });
+        let roles = agent
+            .coordinator
+            .governance
+            .iter()
+            .flat_map(|governance| &governance.roles)
+            .filter_map(|id| self.agents.get(id));
+        pool.extend(
+            roles.filter(|role| pool.iter().all(|worker| worker.id != role.id)).collect::<Vec<_>>(),
+        );
+        // A helper borrows a model, but no memory.
+        let lender = Agent {
+            memory: None,
+            ..if agent.helpers().next().is_some() { Agent::clone(agent) } else { Agent::default() }
+        };
+        Ok(Node {
+            agent: with_model(agent, agent)?,
+            pool: pool
+                .into_iter()
+                .map(|worker| with_model(worker, agent))
+                .collect::<Result<_>>()?,
+            methods: (agent.role == Role::Coordinator)
+                .then(|| self.methods_of(agent, workflow).cloned())
+                .flatten(),
+            helpers: agent
+                .helpers()
+                .filter_map(|id| self.agents.get(id))
+                .map(|helper| with_model(helper, &lender))
+                .collect::<Result<_>>()?,
+        })
+    }
+
     /// `target` is a workflow or, failing that or with `as_agent`, an agent.
     pub fn define(
         &self,
@@ -157,20 +278,7 @@ impl Lattice {
         };
         let mut nodes = IndexMap::new();
         for agent in self.nodes_of(&workflow) {
-            let mut node =
-                Node { agent: with_model(agent, agent)?, pool: Vec::new(), methods: None };
-            if agent.has_team() {
-                node.pool = self
-                    .pool(agent, &workflow)
-                    .into_iter()
-                    .map(|worker| with_model(worker, agent))
-                    .collect::<Result<_>>()?;
-                node.methods = self
-                    .methods_of(agent, &workflow)
-                    .filter(|_| agent.role == Role::Coordinator)
-                    .cloned();
-            }
-            nodes.insert(agent.id.clone(), node);
+            nodes.insert(agent.id.clone(), self.node(agent, &workflow)?);
         }
         if nodes.len() > limits::STEPS {
             return Err(Code::TooLarge.because(format!(
@@ -180,7 +288,7 @@ impl Lattice {
             )));
         }
 
-        let agents = || nodes.values().flat_map(|node| [&node.agent].into_iter().chain(&node.pool));
+        let agents = || nodes.values().flat_map(Node::agents);
         let subtasks = || {
             nodes
                 .values()
@@ -204,11 +312,7 @@ impl Lattice {
         let mcp_servers: BTreeMap<_, _> =
             servers.map(|server| (server.name.clone(), server.clone())).collect();
         let providers: IndexMap<_, _> = agents()
-            .flat_map(|agent| {
-                agent.models().map(|(name, _)| name).chain(
-                    agent.memory().and_then(|memory| Some(&memory.embedder.as_ref()?.provider)),
-                )
-            })
+            .flat_map(|agent| agent.providers())
             .filter_map(|name| self.providers.get_key_value(name))
             .map(|(name, provider)| (name.clone(), provider.clone()))
             .collect();
@@ -249,6 +353,7 @@ impl Lattice {
             web_search,
             mcp_servers,
             consolidates: false,
+            only_plans: false,
             scripts,
             settings,
         }

@@ -2,7 +2,7 @@
 
 use super::agent::{Agent, Reaction, Role};
 use super::diagnostic::Diagnostic;
-use super::methods::Method;
+use super::methods::Methods;
 use super::policy::Policy;
 use super::sections::{Provider, Workflow};
 use super::tools::{McpServer, Tool, WebSearch};
@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use std::collections::HashMap;
 use std::sync::Arc;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Lattice {
     pub providers: IndexMap<Id, Arc<Provider>>,
     /// In declared order.
@@ -26,7 +26,7 @@ pub struct Lattice {
     pub policy: Policy,
     /// The real paths of the methods and prompts that the files name.
     pub sources: Vec<std::path::PathBuf>,
-    pub(super) methods: HashMap<String, Arc<[Method]>>,
+    pub(super) methods: HashMap<String, Arc<Methods>>,
     pub(super) dependents: HashMap<Id, Vec<Id>>,
     /// The workflows that each agent is the entry point of.
     pub(super) entered: HashMap<Id, Vec<Arc<Workflow>>>,
@@ -84,7 +84,7 @@ impl Lattice {
         &self,
         coordinator: &Agent,
         fired: &Workflow,
-    ) -> Option<&Arc<[Method]>> {
+    ) -> Option<&Arc<Methods>> {
         let has_own_team =
             fired.entry_point.as_ref() == Some(&coordinator.id) && !fired.agents.is_empty();
         let entered = self.workflows_entered_at(coordinator).filter(|_| !has_own_team);
@@ -122,16 +122,12 @@ impl Lattice {
 
     /// The errors as one refusal, if there are any.
     pub fn refusal(&self) -> Option<Failure> {
-        let errors: Vec<_> = self.errors.iter().map(Diagnostic::to_string).collect();
-        let count = if errors.len() == 1 {
-            "an error".to_owned()
-        } else {
-            format!("{} errors", errors.len())
-        };
-        (!errors.is_empty()).then(|| {
-            Code::ConfigInvalid
-                .because(format!("the files have {count}\n\n{}", errors.join("\n\n")))
-        })
+        super::overlay::refusal("the files have", self.errors.clone())
+    }
+
+    /// By `htn_methods_file`, the tasks that it leaves to a model.
+    pub fn frontiers(&self) -> std::collections::BTreeMap<&str, Vec<&Id>> {
+        self.methods.iter().map(|(file, methods)| (file.as_str(), methods.frontiers())).collect()
     }
 
     pub fn overview(&self) -> Value {
@@ -153,6 +149,7 @@ impl Lattice {
             "errors": self.errors,
             "warnings": self.warnings,
             "held_by": self.held_by,
+        "frontiers": self.frontiers(),
         })
     }
 }

@@ -75,6 +75,16 @@ pub(super) fn link(files: &[&Content], left_out: &HashSet<Item>) -> (Lattice, Ve
     (lattice, faults)
 }
 
+/// What is wrong with one agent of a lattice that otherwise holds together.
+pub(super) fn check_agent(lattice: &Lattice, agent: &Agent) -> Vec<Diagnostic> {
+    let mut linker = Linker {
+        lattice,
+        notes: Notes { left_out: &HashSet::new(), homes: HashMap::new(), faults: Vec::new() },
+    };
+    linker.agent(agent);
+    linker.notes.faults.into_iter().map(|fault| fault.error).collect()
+}
+
 struct Notes<'a> {
     left_out: &'a HashSet<Item>,
     /// The file that declares each item, and the place in it.
@@ -347,26 +357,36 @@ impl<'l> Linker<'_, 'l> {
     /// A cost budget could not count a model that has no price.
     fn expect_prices(&mut self, item: &Item, workflow: &Workflow, nodes: &[&Arc<Agent>]) {
         let lattice = self.lattice;
-        let mut unpriced = indexmap::IndexSet::new();
+        let mut unpriced = IndexMap::new();
         for node in nodes {
-            let pool = if node.has_team() { lattice.pool(node, workflow) } else { Vec::new() };
-            for agent in pool
-                .into_iter()
-                .chain([*node])
-                .filter_map(|agent| super::definition::with_model(agent, node).ok())
-            {
+            let Ok(node) = lattice.node(node, workflow) else { continue };
+            let settings = &node.agent.coordinator;
+            let profiling =
+                settings.routing.model.iter().map(|model| (&settings.routing.provider, model));
+            let routed: Vec<_> = settings
+                .model_routing
+                .iter()
+                .map(|rule| (&rule.provider, &rule.model))
+                .chain(profiling)
+                .collect();
+            for agent in node.agents() {
+                let others = routed.iter().filter_map(|(provider, model)| {
+                    Some((provider.as_ref().or(agent.provider.as_ref())?, *model))
+                });
                 let lacks = |(provider, model): &(&Id, &super::secrets::Setting)| {
                     lattice
                         .providers
                         .get(*provider)
                         .is_some_and(|provider| !provider.prices.contains_key(model.as_written()))
                 };
-                unpriced.extend(agent.models().filter(lacks).map(|(provider, model)| {
-                    (provider.clone(), model.as_written().to_owned(), agent.id.clone())
-                }));
+                for (provider, model) in agent.models().chain(others).filter(lacks) {
+                    unpriced
+                        .entry((provider.clone(), model.as_written().to_owned()))
+                        .or_insert(agent.id.clone());
+                }
             }
         }
-        for (provider, model, agent) in unpriced {
+        for ((provider, model), agent) in unpriced {
             let error = workflow
                 .place
                 .at()
@@ -419,6 +439,7 @@ impl<'l> Linker<'_, 'l> {
             at.key("coordinator").key("adhoc_tools"),
         );
         self.methods(&item, &agent.htn_methods_file);
+        self.team(&item, agent);
         let gives_methods = |workflow: &Arc<Workflow>| {
             workflow.htn_methods_file.is_some()
                 && lattice.nodes_of(workflow).iter().any(|node| node.id == agent.id)
@@ -427,6 +448,8 @@ impl<'l> Linker<'_, 'l> {
             && agent.model.is_none()
             && agent.provider.is_none()
             && agent.htn_methods_file.is_none()
+            && agent.coordinator.governance.is_none()
+            && agent.coordinator.mode != super::Mode::Single
             && !lattice.workflows.values().any(gives_methods)
         {
             let error = at
@@ -437,6 +460,62 @@ impl<'l> Linker<'_, 'l> {
                 error.help("give it `provider` and `model`, or an `htn_methods_file`"),
                 [],
             );
+        }
+    }
+
+    fn team(&mut self, item: &Item, agent: &Agent) {
+        let (settings, at) = (&agent.coordinator, agent.place.at());
+        let under = at.key("coordinator");
+        // A step that leads nowhere stays put, so these find each name wherever it stands.
+        let judges = agent.judges().into_iter().map(|id| {
+            ("judge", id, at.key("judges").key("verify").key("coordinator").key("judges"))
+        });
+        let profiler = settings
+            .routing
+            .profiler
+            .iter()
+            .map(|id| ("profiler", id, under.key("routing").key("profiler")));
+        let replanner = settings
+            .recovery
+            .replanner
+            .iter()
+            .map(|id| ("replanner", id, under.key("recovery").key("replanner")));
+        for (what, id, at) in judges.chain(profiler).chain(replanner) {
+            let problem = match self.find_agent(item, what, id, at) {
+                Some(helper) if helper.role == Role::Coordinator || helper.id == agent.id => {
+                    "must be another agent, and no coordinator"
+                }
+                Some(helper)
+                    if helper.command.is_none()
+                        && helper.model.is_none()
+                        && agent.model.is_none() =>
+                {
+                    "has no model, and none to borrow"
+                }
+                _ => continue,
+            };
+            self.fault(
+                item,
+                at.item(id)
+                    .error(format!("the {what} `{id}` {problem}"))
+                    .help("name a worker with a model or a command"),
+                [id],
+            );
+        }
+        for role in settings.governance.iter().flat_map(|governance| &governance.roles) {
+            self.expect_worker(item, role, under.key("governance").key("roles"));
+        }
+        settings
+            .routing
+            .provider
+            .iter()
+            .for_each(|name| self.expect_provider(item, name, under.key("routing")));
+        for (rule, at) in settings.model_routing.iter().zip(under.key("model_routing").items()) {
+            rule.provider.iter().for_each(|name| self.expect_provider(item, name, at));
+            rule.matching
+                .agent
+                .as_ref()
+                .and_then(|id| self.find_agent(item, "agent", id, at.key("match").key("agent")));
         }
     }
 
@@ -504,8 +583,10 @@ impl<'l> Linker<'_, 'l> {
             ("htn_methods_file", workflow.htn_methods_file.is_some(), "methods"),
             (
                 "agents",
-                listed.iter().any(|agent| agent.role == Role::Worker)
-                    && !nodes.iter().any(|node| node.delegates()),
+                listed.iter().any(|agent| {
+                    agent.role == Role::Worker
+                        && !nodes.iter().any(|node| node.helpers().any(|id| *id == agent.id))
+                }) && !nodes.iter().any(|node| node.delegates()),
                 "workers",
             ),
         ];

@@ -288,10 +288,8 @@ fn warnings(contents: &[&Content], lattice: &Lattice, secrets: &Secrets) -> Vec<
         contents.iter().flat_map(|content| &content.providers).map(|(name, _)| name).collect();
     for agent in lattice.agents.values() {
         let at = agent.place.at();
-        let others =
-            agent.fallback.iter().chain(agent.memory().and_then(|memory| memory.embedder.as_ref()));
-        let used = agent.provider.iter().chain(others.map(|other| &other.provider));
-        let built_in = used
+        let built_in = agent
+            .providers()
             .filter(|name| providers_seen.insert(name))
             .filter_map(|name| lattice.providers.get(name));
         settings.extend(

@@ -5,6 +5,7 @@
 //! file is live; `definition` cuts out what one run needs.
 
 mod agent;
+mod coordination;
 mod definition;
 mod diagnostic;
 mod file;
@@ -13,6 +14,8 @@ mod link;
 mod loader;
 mod memory;
 mod methods;
+mod methods_check;
+mod overlay;
 mod policy;
 mod reader;
 mod scan;
@@ -26,15 +29,17 @@ mod watch;
 mod yaml;
 
 pub use agent::*;
+pub use coordination::*;
 pub use definition::{Definition, Node};
 pub use lattice::Lattice;
 pub use loader::{Fallback, Loader};
 pub use memory::*;
-pub use methods::{Method, Subtask};
+pub use methods::{Method, Methods, Subtask};
+pub use overlay::Given;
 pub use policy::*;
 pub use secrets::{Env, Secrets, with_credentials};
 pub use sections::*;
-pub use template::{Template, to_template_value};
+pub use template::{CompiledExpression, CompiledTemplate, Template, to_template_value};
 pub use tools::*;
 pub use values::*;
 pub use watch::Watcher;

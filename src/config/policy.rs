@@ -56,11 +56,12 @@ pub enum Point {
     AfterModel,
     BeforeTool,
     AfterTool,
+    PlanReady,
 }
 
 impl Point {
     pub fn is_before(self) -> bool {
-        matches!(self, Point::BeforeModel | Point::BeforeTool)
+        matches!(self, Point::BeforeModel | Point::BeforeTool | Point::PlanReady)
     }
 
     pub fn is_for_tools(self) -> bool {

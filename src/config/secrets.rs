@@ -170,7 +170,7 @@ impl Secrets {
     }
 
     /// Replaces a typed secret by a reference.
-    pub(super) fn seal(&self, name: &str, setting: &mut Setting) {
+    pub fn seal(&self, name: &str, setting: &mut Setting) {
         if !setting.is_secret(name) {
             return;
         }

@@ -55,19 +55,23 @@ impl Default for Workflow {
     }
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Budget {
-    /// The default only stops a runaway.
-    pub tokens: u64,
+    tokens: Option<u64>,
     pub model_calls: Option<u64>,
     /// In the currency of the providers' `prices`.
     pub cost: Option<f64>,
 }
 
-impl Default for Budget {
-    fn default() -> Budget {
-        Budget { tokens: 5_000_000, model_calls: None, cost: None }
+impl Budget {
+    /// The default only stops a runaway.
+    pub fn tokens(&self) -> u64 {
+        self.tokens.unwrap_or(5_000_000)
+    }
+
+    pub fn is_declared(&self) -> bool {
+        self.tokens.is_some() || self.model_calls.is_some() || self.cost.is_some()
     }
 }
 

@@ -72,6 +72,73 @@ impl TryFrom<String> for Template {
     }
 }
 
+/// Text with no tag is taken as it is, so a shell's `${#name}` opens no comment.
+fn is_plain(source: &str) -> bool {
+    !source.contains("{{") && !source.contains("{%")
+}
+
+pub struct CompiledTemplate<'a> {
+    source: &'a str,
+    code: Option<minijinja::Template<'a, 'a>>,
+    /// If it is one whole `{{ expression }}`.
+    whole: Option<minijinja::Expression<'a, 'a>>,
+}
+
+impl<'a> CompiledTemplate<'a> {
+    pub fn new(source: &'a str) -> Result<CompiledTemplate<'a>> {
+        let code = (!is_plain(source))
+            .then(|| STRICT.template_from_str(source))
+            .transpose()
+            .map_err(|error| failure(&error, source))?;
+        let inner = source
+            .strip_prefix("{{")
+            .and_then(|rest| rest.strip_suffix("}}"))
+            .filter(|inner| !inner.contains("{{"));
+        Ok(CompiledTemplate {
+            source,
+            code,
+            whole: inner.and_then(|inner| STRICT.compile_expression(inner).ok()),
+        })
+    }
+
+    pub fn mentions(&self, name: &str) -> bool {
+        self.code.is_some() && self.source.contains(name)
+    }
+
+    pub fn render(&self, scope: &Value) -> Result<String> {
+        let Some(code) = &self.code else { return Ok(self.source.to_owned()) };
+        code.render(scope.clone()).map_err(|error| failure(&error, self.source))
+    }
+
+    /// As `render`, but one whole `{{ expression }}` keeps its type.
+    pub fn evaluate(&self, scope: &Value) -> Result<Value> {
+        match self.whole.as_ref().and_then(|whole| whole.eval(scope.clone()).ok()) {
+            Some(value) if !value.is_undefined() => Ok(value),
+            _ => self.render(scope).map(Value::from),
+        }
+    }
+}
+
+fn failure(error: &minijinja::Error, source: &str) -> crate::failure::Failure {
+    Code::TemplateError.because(format!(
+        "{}, in the template `{}`",
+        describe(error, source),
+        excerpt(source, 80)
+    ))
+}
+
+pub struct CompiledExpression<'a>(&'a str, minijinja::Expression<'a, 'a>);
+
+impl CompiledExpression<'_> {
+    pub fn source(&self) -> &str {
+        self.0
+    }
+
+    pub fn evaluate(&self, scope: &Value) -> Result<Value> {
+        self.1.eval(scope.clone()).map_err(|error| failure(&error, self.0))
+    }
+}
+
 /// The names that a template may use.
 pub struct Scope<'a> {
     pub names: &'a [&'a str],
@@ -84,32 +151,16 @@ impl Template {
         &self.0
     }
 
-    /// Text with no tag is taken as it is, so a shell's `${#name}` opens no comment.
     pub fn is_plain(&self) -> bool {
-        !self.0.contains("{{") && !self.0.contains("{%")
+        is_plain(&self.0)
     }
 
     pub fn render(&self, scope: &Value) -> Result<String> {
-        if self.is_plain() {
-            return Ok(self.0.clone());
-        }
-        STRICT.render_str(&self.0, scope.clone()).map_err(|error| self.failure(&error))
+        CompiledTemplate::new(&self.0)?.render(scope)
     }
 
-    /// As `render`, but one whole `{{ expression }}` keeps its type.
     pub fn evaluate(&self, scope: &Value) -> Result<Value> {
-        let inner = self.0.strip_prefix("{{").and_then(|rest| rest.strip_suffix("}}"));
-        let value =
-            inner.and_then(|inner| STRICT.compile_expression(inner).ok()?.eval(scope.clone()).ok());
-        match value {
-            Some(value) if !value.is_undefined() => Ok(value),
-            _ => self.render(scope).map(Value::from),
-        }
-    }
-
-    fn failure(&self, error: &minijinja::Error) -> crate::failure::Failure {
-        let (what, source) = (describe(error, &self.0), excerpt(&self.0, 80));
-        Code::TemplateError.because(format!("{what}, in the template `{source}`"))
+        CompiledTemplate::new(&self.0)?.evaluate(scope)
     }
 
     /// minijinja finds these only when it renders them.
@@ -178,6 +229,13 @@ impl TryFrom<String> for Expression {
     type Error = String;
 
     fn try_from(source: String) -> Result<Expression, String> {
+        // Braces are not needed, but they are what a template's writer is used to.
+        let inner = source
+            .trim()
+            .strip_prefix("{{")
+            .and_then(|rest| rest.strip_suffix("}}"))
+            .filter(|inner| !inner.contains("{{"));
+        let source = inner.map_or(source.clone(), |inner| inner.trim().to_owned());
         if let Err(error) = LENIENT.compile_expression(&source) {
             let error = describe(&error, &source);
             return Err(format!(
@@ -189,11 +247,19 @@ impl TryFrom<String> for Expression {
 }
 
 impl Expression {
+    pub fn source(&self) -> &str {
+        &self.0
+    }
+
+    pub fn compile(&self) -> Result<CompiledExpression<'_>> {
+        LENIENT
+            .compile_expression(&self.0)
+            .map(|code| CompiledExpression(&self.0, code))
+            .map_err(|error| failure(&error, &self.0))
+    }
+
     pub fn evaluate(&self, scope: &Value) -> Result<Value> {
-        let value = LENIENT.compile_expression(&self.0).and_then(|code| code.eval(scope.clone()));
-        value.map_err(|error| {
-            Code::TemplateError.because(format!("{}, in `{}`", describe(&error, &self.0), self.0))
-        })
+        self.compile()?.evaluate(scope)
     }
 
     pub(super) fn check(&self, names: &[&str], at: Cursor, errors: &mut Vec<Diagnostic>) {

@@ -33,6 +33,25 @@ pub enum Kind {
 }
 
 impl Yaml {
+    /// A value that was written nowhere, and is shown at `span`.
+    pub fn of(value: Value, span: Span) -> Yaml {
+        let kind = match value {
+            Value::Null => Kind::Null,
+            Value::String(text) => Kind::Text(text),
+            Value::Array(items) => {
+                Kind::List(items.into_iter().map(|item| Yaml::of(item, span)).collect())
+            }
+            Value::Object(fields) => Kind::Map(
+                fields
+                    .into_iter()
+                    .map(|(name, field)| (Yaml::of(name.into(), span), Yaml::of(field, span)))
+                    .collect(),
+            ),
+            typed => Kind::Typed(typed.clone(), typed.to_string()),
+        };
+        Yaml { kind, span }
+    }
+
     pub fn text(&self) -> Option<&str> {
         match &self.kind {
             Kind::Text(text) | Kind::Typed(_, text) => Some(text),

@@ -1,12 +1,14 @@
 //! Gives each task a worker.
 
+use super::affinity::{Profile, keywords};
 use super::roster::{Roster, shortfall};
 use super::task::{Bid, PlannedTask, Task};
-use crate::config::{Agent, Id, Overflow};
+use crate::config::{Agent, Assignment, Id, Overflow};
 use crate::failure::{Code, Result};
 use crate::run::estimate_tokens;
 use crate::text::excerpt;
-use std::collections::HashSet;
+use std::cmp::Reverse;
+use std::collections::HashMap;
 
 /// What the run knows that bears on the auction.
 pub trait Standing {
@@ -40,19 +42,16 @@ fn bid(worker: &Agent, task: &Task, standing: &impl Standing) -> Option<Bid> {
     Some(Bid { worker: worker.id.clone(), score: (score * 1e4).round() / 1e4 })
 }
 
-/// The first letters of each word, so that `reports` meets `reporter`.
-fn stems(text: &str) -> HashSet<String> {
-    let words = text.split(|c: char| !c.is_alphanumeric()).filter(|word| word.len() > 3);
-    words.map(|word| word.to_lowercase().chars().take(5).collect()).collect()
-}
-
-/// How many of the task's words describe the worker. Capabilities count most.
-fn affinity(worker: &Agent, task: &HashSet<String>) -> usize {
-    let shared = |text: &str| stems(text).intersection(task).count();
-    let described =
-        [Some(&*worker.id), worker.description.as_deref(), worker.system_prompt.as_deref()];
-    3 * shared(&worker.capabilities.join(" "))
-        + shared(&described.map(Option::unwrap_or_default).join(" "))
+/// The worker with the best affinity, of those that can take the goal. Ties go by id.
+pub fn best_for_goal<'a>(
+    task: &Task,
+    roster: Roster<'a>,
+    standing: &impl Standing,
+) -> Option<&'a Id> {
+    let words = keywords(&task.description);
+    let able = roster.pool.iter().filter(|worker| bid(worker, task, standing).is_some());
+    able.min_by_key(|worker| (Reverse(Profile::of(worker).affinity(&words)), &worker.id))
+        .map(|worker| &worker.id)
 }
 
 /// Checks that every task can be run, then assigns those that name no worker.
@@ -60,12 +59,22 @@ pub fn assign(plan: &mut [PlannedTask], roster: Roster, standing: &impl Standing
     if let Some(fault) = plan.iter().find_map(|planned| roster.fault(&planned.task)) {
         return Err(fault);
     }
-    let (mut winners, mut open) = (HashSet::new(), Vec::new());
-    for (at, planned) in plan
-        .iter_mut()
-        .enumerate()
-        .filter(|(_, planned)| planned.task.assignee.is_none() && planned.task.program.is_none())
+    let strategy = roster.coordinator.coordinator.assignment;
+    let mut board = Board {
+        roster,
+        profiles: Vec::new(),
+        load: HashMap::new(),
+        wins: HashMap::new(),
+        last_turn: None,
+    };
+    let mut open = Vec::new();
+    for (at, planned) in
+        plan.iter_mut().enumerate().filter(|(_, planned)| planned.task.needs_worker())
     {
+        if let Some(named) = &planned.task.assignee {
+            *board.load.entry(named.clone()).or_default() += 1;
+            continue;
+        }
         // Spending changes the bids, and another winner would mean paying for finished work again.
         let still_can =
             |earlier: &&Task| match earlier.assignee.as_ref().and_then(|id| roster.worker(id)) {
@@ -75,24 +84,21 @@ pub fn assign(plan: &mut [PlannedTask], roster: Roster, standing: &impl Standing
         let earlier = standing.earlier(planned).filter(still_can).cloned();
         let task = &mut planned.task;
         if let Some(earlier) = earlier {
-            winners.extend(earlier.assignee.clone());
+            earlier.assignee.iter().for_each(|worker| board.award(worker, planned.pass));
             (task.assignee, task.adhoc, task.bids) =
                 (earlier.assignee, earlier.adhoc, earlier.bids);
         } else {
             task.bids =
                 roster.pool.iter().filter_map(|worker| bid(worker, task, standing)).collect();
-            open.push((at, task));
+            open.push((at, planned.pass, task));
         }
     }
-    open.sort_by_key(|(_, task)| task.bids.len());
-    for (at, task) in open {
-        if !roster.adhoc_can_take(task) && task.bids.iter().all(|bid| winners.contains(&bid.worker))
-        {
-            // Nobody else can do it, so its bidders begin another pass.
-            winners.retain(|winner| task.bids.iter().all(|bid| bid.worker != *winner));
-        }
-        task.assignee = best(task, roster, &winners);
-        winners.extend(task.assignee.clone());
+    if strategy == Assignment::Auction {
+        open.sort_by_key(|(.., task)| task.bids.len());
+    }
+    for (at, pass, task) in open {
+        task.assignee = board.pick(strategy, task, pass);
+        task.assignee.iter().for_each(|worker| board.award(worker, pass));
         if task.assignee.is_none() && !roster.adhoc_can_take(task) {
             let title = excerpt(&task.title, 80);
             return Err(Code::InvalidTaskRequirements.because(format!(
@@ -101,15 +107,78 @@ pub fn assign(plan: &mut [PlannedTask], roster: Roster, standing: &impl Standing
         }
         task.adhoc = task.assignee.is_none();
         task.assignee.get_or_insert_with(|| Id::known(&format!("adhoc-{}", at + 1)));
+        if strategy != Assignment::Auction {
+            task.bids.clear();
+        }
     }
     Ok(())
 }
 
-fn best(task: &Task, roster: Roster, winners: &HashSet<Id>) -> Option<Id> {
-    let free = || task.bids.iter().filter(|bid| !winners.contains(&bid.worker));
-    let top = free().map(|bid| bid.score).max_by(f64::total_cmp)?;
-    let words = stems(&format!("{} {}", task.title, task.description));
-    let tied = free().filter(|bid| bid.score == top).filter_map(|bid| roster.worker(&bid.worker));
-    tied.min_by_key(|worker| (std::cmp::Reverse(affinity(worker, &words)), &worker.id))
-        .map(|worker| worker.id.clone())
+struct Board<'a> {
+    roster: Roster<'a>,
+    /// In the pool's order, once they are needed.
+    profiles: Vec<Profile>,
+    /// The tasks that each worker has in this plan.
+    load: HashMap<Id, usize>,
+    /// And those that it has won, by pass.
+    wins: HashMap<(usize, Id), usize>,
+    last_turn: Option<usize>,
+}
+
+impl Board<'_> {
+    fn award(&mut self, worker: &Id, pass: usize) {
+        *self.load.entry(worker.clone()).or_default() += 1;
+        *self.wins.entry((pass, worker.clone())).or_default() += 1;
+        self.last_turn = self.seat(worker).or(self.last_turn);
+    }
+
+    fn seat(&self, worker: &Id) -> Option<usize> {
+        self.roster.ids().position(|id| id == worker)
+    }
+
+    /// Of the bidders, the best by the strategy's own measure, then by affinity, then by id.
+    fn pick(&mut self, strategy: Assignment, task: &Task, pass: usize) -> Option<Id> {
+        let seats = self.roster.pool.len();
+        let measure = |bid: &Bid| match (
+            strategy,
+            self.wins.get(&(pass, bid.worker.clone())).copied().unwrap_or(0),
+        ) {
+            // A worker wins once, unless nobody else can do the task.
+            (Assignment::Auction, 1..) if self.roster.adhoc_can_take(task) => None,
+            (Assignment::Auction, wins) => Some((wins, -(bid.score * 1e4).round() as i64)),
+            (Assignment::RoundRobin, _) => Some((
+                (self.seat(&bid.worker)? + seats - self.last_turn.map_or(0, |last| last + 1))
+                    % seats,
+                0,
+            )),
+            (Assignment::LeastBusy, _) => {
+                Some((self.load.get(&bid.worker).copied().unwrap_or(0), 0))
+            }
+            (Assignment::CapabilityMatch, _) => Some((0, 0)),
+        };
+        let best = task.bids.iter().filter_map(measure).min()?;
+        let tied: Vec<_> = task
+            .bids
+            .iter()
+            .filter(|bid| measure(bid) == Some(best))
+            .map(|bid| &bid.worker)
+            .collect();
+        if let [only] = tied[..] {
+            return Some(only.clone());
+        }
+        if self.profiles.is_empty() {
+            self.profiles = self.roster.pool.iter().map(|worker| Profile::of(worker)).collect();
+        }
+        let words = keywords(&format!(
+            "{} {} {}",
+            task.title,
+            task.requires.capabilities.join(" "),
+            task.description
+        ));
+        tied.into_iter()
+            .min_by_key(|id| {
+                (Reverse(self.seat(id).map(|seat| self.profiles[seat].affinity(&words))), *id)
+            })
+            .cloned()
+    }
 }

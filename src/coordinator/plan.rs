@@ -2,18 +2,20 @@
 
 use super::roster::Roster;
 use super::task::{PlannedTask, Task};
-use crate::config::Requires;
+use crate::config::{Priority, Requires, Switch, Verify};
 use crate::digest::Digest;
 use crate::failure::{Code, Failure, Result};
 use crate::text::{excerpt, listing};
 use crate::{extract, graph};
 use indexmap::IndexSet;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
+use std::collections::HashMap;
+
 use serde_json::Value;
 
-/// A plan cannot ask for more, since a model's retries are paid for.
+/// A plan cannot ask for more, since retries and rounds of verification are paid for.
 const MOST_RETRIES: u32 = 5;
+const MOST_ROUNDS: std::num::NonZeroU32 = std::num::NonZeroU32::new(3).unwrap();
 
 #[derive(Debug)]
 pub struct Plan {
@@ -23,52 +25,34 @@ pub struct Plan {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Written {
+pub(super) struct Written {
     title: String,
     description: String,
     tools: Option<Names>,
     assignee: Option<String>,
     #[serde(alias = "dependsOn")]
-    depends_on: Option<Names>,
+    pub depends_on: Option<Names>,
     requires: Option<Requires>,
     priority: Option<Priority>,
     retries: Option<u32>,
     /// Means nothing without judges.
-    #[serde(rename = "verify")]
-    _verify: Option<IgnoredAny>,
+    verify: Option<Value>,
 }
 
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "expected a list of names in quotes")]
-enum Names {
+pub(super) enum Names {
     One(String),
     Several(Vec<String>),
 }
 
-fn names(written: Option<Names>) -> impl Iterator<Item = String> {
+pub(super) fn names(written: Option<Names>) -> impl Iterator<Item = String> {
     let names = match written {
         None => Vec::new(),
         Some(Names::One(name)) => vec![name],
         Some(Names::Several(names)) => names,
     };
     names.into_iter().map(|name| name.trim().to_owned()).filter(|name| !name.is_empty())
-}
-
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "`priority` is a whole number, or low, normal, high or critical")]
-enum Priority {
-    Number(i64),
-    Level(Level),
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Level {
-    Low = -1,
-    #[serde(alias = "medium")]
-    Normal = 0,
-    High = 1,
-    Critical = 2,
 }
 
 /// The list of tasks, whether it is bare, inside objects, or written out as a string.
@@ -101,22 +85,22 @@ pub fn read_plan(reply: &str, roster: Roster) -> Result<Plan> {
         )));
     }
 
-    let titles: Vec<_> = list
-        .iter()
-        .map(|item| item["title"].as_str().unwrap_or_default().trim().to_owned())
-        .collect();
+    let written: Vec<_> =
+        list.iter().map(|item| item["title"].as_str().unwrap_or_default().to_owned()).collect();
+    let titles = Titles::new(written.iter().map(|title| (None, title.as_str())));
     let (mut plan, mut faults) = (Plan { tasks: Vec::new(), warnings: Vec::new() }, Vec::new());
     for (at, item) in list.into_iter().enumerate() {
         let mut planned = PlannedTask {
             key: Digest::of([at.to_string()]),
             task: Task::default(),
             needs: Vec::new(),
+            pass: 0,
         };
         match Written::deserialize(item) {
             Ok(mut written) => {
                 planned.needs =
-                    needs(&titles[at], names(written.depends_on.take()), &titles, &mut faults);
-                planned.task = task(written, roster, &mut faults, &mut plan.warnings);
+                    titles.resolve(&written.title, names(written.depends_on.take()), &mut faults);
+                planned.task = written.task(roster, &mut faults, &mut plan.warnings);
             }
             Err(error) => faults.push(invalid(format!(
                 "task {}: {}",
@@ -126,102 +110,158 @@ pub fn read_plan(reply: &str, roster: Roster) -> Result<Plan> {
         }
         plan.tasks.push(planned);
     }
-    for cycle in
-        graph::cycles(&plan.tasks.iter().map(|planned| planned.needs.clone()).collect::<Vec<_>>())
-    {
+    check_cycles(
+        &plan.tasks.iter().map(|planned| planned.needs.clone()).collect::<Vec<_>>(),
+        &titles,
+        &mut faults,
+    );
+    combined(&faults).map(|()| plan)
+}
+
+pub(super) fn check_cycles(needs: &[Vec<usize>], titles: &Titles, faults: &mut Vec<Failure>) {
+    for cycle in graph::cycles(needs) {
         let path: Vec<_> =
-            cycle.iter().map(|&at| format!("`{}`", excerpt(&titles[at], 80))).collect();
+            cycle.iter().take(40).map(|&at| format!("`{}`", excerpt(titles.all[at], 80))).collect();
         faults.push(
             Code::InvalidTaskDependencies
                 .because(format!("the dependencies form a cycle: {}", path.join(" → "))),
         );
     }
-    match faults.first() {
-        None => Ok(plan),
-        Some(first) => Err(first
-            .code
-            .because(faults.iter().map(|fault| &*fault.message).collect::<Vec<_>>().join("; "))),
-    }
 }
 
-fn needs(
-    title: &str,
-    named: impl Iterator<Item = String>,
-    titles: &[String],
-    faults: &mut Vec<Failure>,
-) -> Vec<usize> {
-    let mut needs = IndexSet::new();
-    for name in named {
-        let matching = |same: &dyn Fn(&str) -> bool| {
-            (0..titles.len()).filter(|&at| same(&titles[at])).collect::<Vec<_>>()
-        };
-        let mut found = matching(&|title| title == name);
-        if found.is_empty() {
-            found = matching(&|title| title.to_lowercase() == name.to_lowercase());
-        }
-        let problem = match found[..] {
-            [only] => {
-                needs.insert(only);
-                continue;
+/// The code of the first fault, and the text of them all.
+pub(super) fn combined(faults: &[Failure]) -> Result<()> {
+    let text =
+        || faults.iter().take(50).map(|fault| &*fault.message).collect::<Vec<_>>().join("; ");
+    faults.first().map_or(Ok(()), |first| Err(first.code.because(text())))
+}
+
+/// Finds a task by its id, or else its title, or else its title whatever the case.
+pub(super) struct Titles<'a> {
+    all: Vec<&'a str>,
+    by_name: [HashMap<String, Vec<usize>>; 3],
+}
+
+impl<'a> Titles<'a> {
+    pub fn new(tasks: impl Iterator<Item = (Option<&'a str>, &'a str)>) -> Titles<'a> {
+        let mut titles = Titles { all: Vec::new(), by_name: Default::default() };
+        for (at, (id, title)) in tasks.enumerate() {
+            let names = [
+                id.unwrap_or_default().to_owned(),
+                title.trim().to_owned(),
+                title.trim().to_lowercase(),
+            ];
+            for (known, name) in
+                titles.by_name.iter_mut().zip(names).filter(|(_, name)| !name.is_empty())
+            {
+                known.entry(name).or_default().push(at);
             }
-            [] => format!(
-                "which is not one of the titles ({})",
-                listing(titles.iter().map(|title| excerpt(title, 80)))
-            ),
-            _ => "which is the title of several tasks".to_owned(),
-        };
-        let (title, name) = (excerpt(title, 80), excerpt(&name, 80));
-        faults.push(
-            Code::InvalidTaskDependencies
-                .because(format!("task `{title}` depends on `{name}`, {problem}")),
-        );
+            titles.all.push(title.trim());
+        }
+        titles
     }
-    needs.into_iter().collect()
+
+    /// What the task called `title` means by each of `named`.
+    pub fn resolve(
+        &self,
+        title: &str,
+        named: impl IntoIterator<Item = String>,
+        faults: &mut Vec<Failure>,
+    ) -> Vec<usize> {
+        let mut needs = IndexSet::new();
+        for name in named {
+            let found = self
+                .by_name
+                .iter()
+                .zip([&name, &name, &name.to_lowercase()])
+                .find_map(|(known, name)| known.get(name));
+            let problem = match found.map(Vec::as_slice) {
+                Some(&[only]) => {
+                    needs.insert(only);
+                    continue;
+                }
+                None => format!(
+                    "which is not one of the titles ({})",
+                    listing(self.all.iter().take(50).map(|title| excerpt(title, 80)))
+                ),
+                Some(_) => "which is the title of several tasks".to_owned(),
+            };
+            let (title, name) = (excerpt(title, 80), excerpt(&name, 80));
+            faults.push(
+                Code::InvalidTaskDependencies
+                    .because(format!("task `{title}` depends on `{name}`, {problem}")),
+            );
+        }
+        needs.into_iter().collect()
+    }
 }
 
-fn task(
-    written: Written,
-    roster: Roster,
-    faults: &mut Vec<Failure>,
-    warnings: &mut Vec<String>,
-) -> Task {
-    let mut requires = written.requires.unwrap_or_default();
-    requires.tools =
-        names(written.tools).chain(requires.tools).collect::<IndexSet<_>>().into_iter().collect();
-    let mut task = Task {
-        title: written.title.trim().to_owned(),
-        description: written.description,
-        requires,
-        priority: written.priority.map_or(0, |priority| match priority {
-            Priority::Number(number) => number,
-            Priority::Level(level) => level as i64,
-        }),
-        retries: written.retries.map(|retries| retries.min(MOST_RETRIES)),
-        ..Task::default()
-    };
-    if task.title.is_empty() || task.description.trim().is_empty() {
-        faults
-            .push(Code::CoordinatorPlanInvalid.because("a task has an empty title or description"));
-    }
-    if let Some(name) = written.assignee.as_deref().map(str::trim).filter(|name| !name.is_empty()) {
-        match (roster.worker(name), roster.unknown_assignee(&task.title, name)) {
-            (Some(worker), _) => task.assignee = Some(worker.id.clone()),
-            (None, fault) if roster.coordinator.coordinator.strict_assignees => faults.push(fault),
-            (None, fault) => warnings.push(format!("{}; it is auctioned instead", fault.message)),
+impl Written {
+    pub fn task(
+        self,
+        roster: Roster,
+        faults: &mut Vec<Failure>,
+        warnings: &mut Vec<String>,
+    ) -> Task {
+        let mut requires = self.requires.unwrap_or_default();
+        requires.tools =
+            names(self.tools).chain(requires.tools).collect::<IndexSet<_>>().into_iter().collect();
+        let mut task = Task {
+            title: self.title.trim().to_owned(),
+            description: self.description,
+            requires,
+            priority: self.priority.unwrap_or_default(),
+            retries: self.retries.map(|retries| retries.min(MOST_RETRIES)),
+            ..Task::default()
+        };
+        match self
+            .verify
+            .filter(|_| !roster.coordinator.judges().is_empty())
+            .map(Switch::<Verify>::deserialize)
+        {
+            Some(Ok(Switch(Some(verify)))) => {
+                task.verify = Some(Box::new(Verify {
+                    max_rounds: verify.max_rounds.min(MOST_ROUNDS),
+                    judges: Vec::new(),
+                    ..verify
+                }))
+            }
+            Some(Err(error)) => faults.push(
+                Code::CoordinatorPlanInvalid
+                    .because(format!("`verify`: {}", excerpt(&error.to_string(), 300))),
+            ),
+            _ => {}
         }
+        if task.title.is_empty() || task.description.trim().is_empty() {
+            faults.push(
+                Code::CoordinatorPlanInvalid.because("a task has an empty title or description"),
+            );
+        }
+        if let Some(name) = self.assignee.as_deref().map(str::trim).filter(|name| !name.is_empty())
+        {
+            match (roster.worker(name), roster.unknown_assignee(&task.title, name)) {
+                (Some(worker), _) => task.assignee = Some(worker.id.clone()),
+                (None, fault) if roster.coordinator.coordinator.strict_assignees => {
+                    faults.push(fault)
+                }
+                (None, fault) => {
+                    warnings.push(format!("{}; it is auctioned instead", fault.message))
+                }
+            }
+        }
+        let allowed = roster.plannable_tools();
+        let unknown: Vec<_> =
+            task.requires.tools.iter().filter(|tool| !roster.may_plan(tool)).collect();
+        if unknown.is_empty() {
+            faults.extend(roster.fault(&task));
+        } else {
+            faults.push(Code::InvalidTaskRequirements.because(format!(
+                "task `{}` names {} among its tools, which this team does not have (it has {})",
+                excerpt(&task.title, 80),
+                listing(unknown.iter().map(|tool| excerpt(tool, 80))),
+                listing(&allowed)
+            )));
+        }
+        task
     }
-    let allowed = roster.plannable_tools();
-    let unknown: Vec<_> =
-        task.requires.tools.iter().filter(|tool| !roster.may_plan(tool)).collect();
-    if unknown.is_empty() {
-        faults.extend(roster.fault(&task));
-    } else {
-        faults.push(Code::InvalidTaskRequirements.because(format!(
-            "task `{}` names {} among its tools, which this team does not have (it has {})",
-            excerpt(&task.title, 80),
-            listing(unknown.iter().map(|tool| excerpt(tool, 80))),
-            listing(&allowed)
-        )));
-    }
-    task
 }

@@ -1,7 +1,7 @@
 //! What a coordinator's model is told, and the schema that its plan must follow.
 
 use super::roster::Roster;
-use crate::config::{Agent, Template, to_template_value};
+use crate::config::{Agent, Scrutiny, Template, to_template_value};
 use crate::text::excerpt;
 use serde_json::{Value, json};
 
@@ -45,12 +45,59 @@ pub fn system_prompt(roster: Roster, planning: bool) -> String {
         "most": most.min(5),
         "workers": roster.pool.iter().map(|worker| roster_line(worker).to_string()).collect::<Value>(),
         "tools": roster.plannable_tools(),
+    "has_judges": !agent.judges().is_empty(),
     });
     fill(include_str!("prompts/coordinator.jinja"), values)
 }
 
 pub fn frontier_message(goal: &str, part: &str) -> String {
     fill(include_str!("prompts/frontier.jinja"), json!({"goal": goal, "part": part}))
+}
+
+pub fn profiler_prompt() -> &'static str {
+    include_str!("prompts/profiler.txt").trim_end()
+}
+
+/// `seat` is the judge's place among the judges, which under `lens` gives it its angle.
+pub fn judge_message(mode: Scrutiny, seat: usize, task: &str, output: &str) -> String {
+    let angle = include_str!("prompts/angles.txt")
+        .lines()
+        .cycle()
+        .nth(seat)
+        .filter(|_| mode == Scrutiny::Lens);
+    fill(
+        include_str!("prompts/judge.jinja"),
+        json!({"angle": angle, "task": task, "output": output}),
+    )
+}
+
+pub fn revision_message(critiques: &[String]) -> String {
+    fill(include_str!("prompts/revision.jinja"), json!({"critiques": critiques}))
+}
+
+/// A command gets the situation alone, as JSON.
+pub fn replanner_message(
+    mut situation: Value,
+    roster: Roster,
+    room: usize,
+    for_command: bool,
+) -> String {
+    situation["workers"] = roster.pool.iter().map(|worker| roster_line(worker)).collect();
+    if for_command {
+        situation.to_string()
+    } else {
+        fill(
+            include_str!("prompts/replanner.jinja"),
+            json!({"situation": situation.to_string(), "room": room}),
+        )
+    }
+}
+
+pub fn with_team(task: &str, goal: &str, roster: Roster, own: &str) -> String {
+    fill(
+        include_str!("prompts/team.jinja"),
+        json!({"task": task, "goal": goal, "workers": roster.ids().collect::<Vec<_>>(), "own": own}),
+    )
 }
 
 pub fn adhoc_prompt() -> &'static str {
@@ -71,6 +118,9 @@ pub fn plan_schema(roster: Roster) -> Value {
         task["assignee"] = json!({"anyOf": [{"type": "null"}, {"type": "string", "enum": ids}]});
     }
     let most = roster.coordinator.coordinator.max_tasks.get();
+    if !roster.coordinator.judges().is_empty() {
+        task["verify"] = json!({"type": "boolean"});
+    }
     task["depends_on"] =
         json!({"type": "array", "maxItems": most - 1, "items": {"type": "string"}});
     json!({

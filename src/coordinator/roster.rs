@@ -56,7 +56,7 @@ impl<'a> Roster<'a> {
         held.chain(&self.coordinator.coordinator.adhoc_tools).map(|tool| &**tool).collect()
     }
 
-    pub(super) fn may_plan(&self, tool: &str) -> bool {
+    pub fn may_plan(&self, tool: &str) -> bool {
         self.pool
             .iter()
             .map(|worker| &**worker)
@@ -94,8 +94,18 @@ impl<'a> Roster<'a> {
                     .because(format!("task `{}` {why}", excerpt(&task.title, 80))),
             )
         };
+        let judges = self.coordinator.judges().len();
+        if let Some(quorum) = task
+            .verify
+            .as_ref()
+            .map(|verify| verify.quorum_of(judges))
+            .filter(|quorum| judges > 0 && *quorum > judges)
+        {
+            return unmet(format!("asks for a quorum of {quorum}, and there are {judges} judges"));
+        }
         match &task.assignee {
-            _ if task.program.is_some() => None,
+            _ if !task.needs_worker() => None,
+            Some(_) if task.adhoc && self.adhoc_can_take(task) => None,
             Some(id) => match self.worker(id) {
                 None => Some(self.unknown_assignee(&task.title, id)),
                 Some(worker) => unmet(format!(

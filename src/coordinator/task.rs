@@ -1,6 +1,6 @@
 //! A primitive task, whoever planned it.
 
-use crate::config::{Duration, Env, Id, Requires, Schema};
+use crate::config::{Duration, Env, Id, Priority, Requires, Schema, Subtask, Verify};
 use crate::digest::Digest;
 use serde::{Deserialize, Serialize};
 
@@ -17,16 +17,39 @@ pub struct Task {
     pub adhoc: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub bids: Vec<Bid>,
-    /// Higher goes first when more tasks are ready than may run.
-    pub priority: i64,
+    pub priority: Priority,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub program: Option<Program>,
+    pub program: Option<Box<Program>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retries: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout: Option<Duration>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub output_schema: Option<Schema>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verify: Option<Box<Verify>>,
+    /// It has no worker: it stands for tasks that are planned when it starts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub for_each: Option<Box<Deferred>>,
+    /// A replanner put it there.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_added: bool,
+}
+
+impl Task {
+    pub fn needs_worker(&self) -> bool {
+        self.program.is_none() && self.for_each.is_none()
+    }
+}
+
+/// A subtask with a `for_each` over its siblings' results, and all that expanding it takes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Deferred {
+    pub subtask: Subtask,
+    pub parameters: serde_json::Map<String, serde_json::Value>,
+    pub state: serde_json::Value,
+    /// For each sibling, where its last primitives stand among what this task waits for.
+    pub sources: std::collections::BTreeMap<Id, Vec<usize>>,
 }
 
 /// A `command` primitive, with its arguments rendered.
@@ -50,4 +73,6 @@ pub struct PlannedTask {
     pub task: Task,
     /// Positions in the same plan.
     pub needs: Vec<usize>,
+    /// In an auction, a worker wins at most one task of each pass.
+    pub pass: usize,
 }

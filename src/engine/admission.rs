@@ -2,7 +2,8 @@
 
 use super::runs::Live;
 use super::{Answer, Core, Engine, now};
-use crate::config::{Definition, Id, Mode};
+use crate::config::{Definition, Given, Id, Mode, Obligation};
+use crate::coordinator::PlanFile;
 use crate::digest::Digest;
 use crate::failure::{Code, Failure, Result};
 use crate::limits;
@@ -21,15 +22,24 @@ pub struct Fire {
     pub input: Value,
     pub key: Option<String>,
     pub fresh: Option<bool>,
-    /// Both modes take the same route, so it does not tell two fires apart.
-    #[serde(rename = "mode")]
-    pub _mode: Option<Mode>,
+    pub mode: Option<Mode>,
+    /// These can name any command or tool, so only the local socket takes them.
+    #[serde(skip)]
+    pub local: Local,
     /// Names this delivery. Another with the same receipt means the same run, and changes nothing.
     #[serde(skip)]
     pub receipt: Option<Digest>,
     /// Without a daemon nobody would stay for the run, so it is only queued.
     #[serde(skip)]
     pub detached: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Local {
+    pub plan: Option<Given>,
+    pub coordinator: Option<Given>,
+    pub only_plan: bool,
 }
 
 impl Fire {
@@ -56,7 +66,12 @@ fn goal_name(request: &Request) -> Digest {
     input.sort_all_objects();
     let input =
         if input.as_object().is_some_and(|fields| fields.is_empty()) { Value::Null } else { input };
-    Digest::of(["goal", &request.target, &goal, &text::json(&input)])
+    Digest::of([
+        "goal",
+        &request.target,
+        &goal,
+        &text::json(&(input, request.mode, &request.plan, request.variant)),
+    ])
 }
 
 /// What leads a later fire to this run. A run that an event started is found only by a key.
@@ -131,6 +146,41 @@ impl Core {
         Ok(definition)
     }
 
+    /// The target as this one fire has it, if the fire's flags suit it.
+    fn definition_for(&mut self, request: &Request, local: &Local) -> Result<Arc<Definition>> {
+        let mut definition = self.definition(&request.target, false)?;
+        if request.plan.is_some() || request.variant.is_some() {
+            definition.planner(request.plan.as_ref().and_then(|plan| plan.node.as_ref()))?;
+        }
+        if request.variant.is_some() {
+            let (engine, mut lattice) = (self.engine(), self.lattice.clone());
+            let (project, secrets) = (&engine.0.options.project, engine.secrets());
+            if let Some(given) = &local.coordinator {
+                let declared: Vec<_> = definition
+                    .coordinators()
+                    .map(|agent| &*self.lattice.agents[&agent.id])
+                    .collect();
+                lattice = Arc::new(lattice.overlaid(given, &declared, project, secrets)?);
+            }
+            let own = lattice.define(&request.target, false, project, secrets)?;
+            definition = Arc::new(if local.only_plan { own.only_planning()? } else { own });
+        }
+        for agent in definition
+            .coordinators()
+            .filter(|agent| request.mode.unwrap_or(agent.coordinator.mode) == Mode::Single)
+        {
+            let refusal = match &agent.coordinator.governance {
+                _ if local.only_plan => "has no plan to show in `mode: single`",
+                Some(governance) if governance.intent == Obligation::Required => {
+                    "has required governance, which refuses `mode: single`"
+                }
+                _ => continue,
+            };
+            return Err(Code::BadRequest.because(format!("`{}` {refusal}", agent.id)));
+        }
+        Ok(definition)
+    }
+
     fn admit(&mut self, target: &str, fire: Fire) -> Result<(RunId, u64)> {
         if let Some(id) =
             fire.receipt.map(|receipt| self.journal.named(receipt)).transpose()?.flatten()
@@ -150,13 +200,27 @@ impl Core {
         }
         let target =
             Id::try_from(target.to_owned()).map_err(|_| self.lattice.unknown_target(target))?;
+        let Local { plan, coordinator, only_plan } = &fire.local;
+        let mut plan: Option<PlanFile> = plan.as_ref().map(Given::read).transpose()?;
+        for (name, setting) in
+            plan.iter_mut().flat_map(|plan| &mut plan.tasks).flat_map(|task| &mut task.env)
+        {
+            self.engine().secrets().seal(name, setting);
+        }
         let request = Request {
             target,
-            as_agent: false,
             goal: goal.into(),
             input: fire.input,
             key: fire.key,
-            cause: None,
+            mode: fire.mode,
+            plan: plan.map(Arc::new),
+            variant: (coordinator.is_some() || *only_plan).then(|| {
+                Digest::of([
+                    coordinator.as_ref().map_or("", |given| &given.text),
+                    &only_plan.to_string(),
+                ])
+            }),
+            ..Request::default()
         };
         check_sizes(&request)?;
 
@@ -174,7 +238,7 @@ impl Core {
             Some((id, since, reopens)) => {
                 let today = reopens
                     .then(|| {
-                        self.check_queue().and_then(|()| self.definition(&request.target, false))
+                        self.check_queue().and_then(|()| self.definition_for(&request, &fire.local))
                     })
                     .transpose()?;
                 if fire.detached && today.is_none() && !self.engine().is_daemon() {
@@ -186,7 +250,7 @@ impl Core {
             }
             None => {
                 self.check_queue()?;
-                let definition = self.definition(&request.target, false)?;
+                let definition = self.definition_for(&request, &fire.local)?;
                 (self.create(request, name, definition), 0)
             }
         };

@@ -36,7 +36,13 @@ impl Core {
             && let Job::Memory { tool, arguments, mind } = &**job
             && tool.edits_memory()
         {
-            let edited = mind.edit(*tool, arguments, &mut self.journal).map_err(CallError::from);
+            let mut arguments = arguments.clone();
+            for value in
+                arguments.as_object_mut().into_iter().flat_map(|fields| fields.values_mut())
+            {
+                *value = engine.secrets().scrub(value.as_str().unwrap_or_default()).into();
+            }
+            let edited = mind.edit(*tool, &arguments, &mut self.journal).map_err(CallError::from);
             let outcome =
                 scrubbed(edited.map(|text| Outcome::Printed(text.into())), engine.secrets());
             return self.drive_live(id, Input::Result(call, outcome));
@@ -152,11 +158,13 @@ impl Engine {
                     None => Preparation::default(),
                 };
                 for server in &servers {
-                    preparation.tools.extend(
-                        site.list_tools(server)
-                            .await
-                            .map_err(|failure| Trouble::PASSING.with(failure))?,
-                    );
+                    preparation.tools.extend(site.list_tools(server).await.map_err(|failure| {
+                        if failure.code == crate::failure::Code::McpUnavailable {
+                            Trouble::PASSING.with(failure)
+                        } else {
+                            failure.into()
+                        }
+                    })?);
                 }
                 return Ok(Outcome::Prepared(preparation));
             }

@@ -210,6 +210,7 @@ impl Core {
                 input: input.clone(),
                 key: key.clone().ok().flatten(),
                 cause,
+                ..Request::default()
             };
             let name = name_of(&request);
             if let Some(earlier) = [receipt, name]

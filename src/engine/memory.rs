@@ -100,6 +100,7 @@ impl Core {
             input: json!({"scope": mind.scope, "until": last.id}),
             key: None,
             cause: Some(Cause { event, chain: Chain { root: RunId(Uuid::now_v7()), hops: 0 } }),
+            ..Request::default()
         };
         let mut live =
             self.create(request, None, Arc::new(Definition::consolidating(agent, &self.lattice)?));

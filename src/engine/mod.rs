@@ -18,7 +18,7 @@ mod runs;
 #[cfg(test)]
 mod tests;
 
-pub use admission::Fire;
+pub use admission::{Fire, Local};
 pub use events::Event;
 pub use memory::Selection;
 pub use queries::{Filter, Update};

@@ -89,6 +89,10 @@ impl Engine {
         reply.await.unwrap_or_else(|_| Err(leaving()))
     }
 
+    pub async fn learn(&self, id: RunId) -> Result<String> {
+        self.transact(|core| core.peek(id, |_, run| run.learn())?).await
+    }
+
     /// Newest first, and where the next page begins.
     pub async fn list(&self, filter: &Filter) -> Result<(Vec<Answer>, Option<RunId>)> {
         self.transact(|core| {

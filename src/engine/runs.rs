@@ -193,6 +193,7 @@ impl Core {
         let files_differ = (!status.has_ended() || run.state.resumed)
             && !run.definition.nodes.is_empty()
             && !run.definition.consolidates
+            && request.variant.is_none()
             && today() != Some(run.definition.digest);
         Answer { id: run.id, json: run.to_json(Detail { prompts, files_differ }).into() }
     }

@@ -2,7 +2,7 @@
 
 use super::brief::Brief;
 use super::fact::{Fact, StepId};
-use crate::config::{Id, Millis, Policy};
+use crate::config::{Id, Millis, Policy, Priority};
 use crate::failure::Failure;
 use indexmap::IndexMap;
 use std::cmp::Reverse;
@@ -19,7 +19,7 @@ pub(super) struct Agenda {
     /// Steps for which something has changed.
     pub ready: VecDeque<StepId>,
     /// Steps that wait for room, highest priority first.
-    pub held: IndexMap<Lane, BTreeSet<(Reverse<i64>, StepId)>>,
+    pub held: IndexMap<Lane, BTreeSet<(Reverse<Priority>, StepId)>>,
     /// No reservation has been settled since one last failed to fit.
     pub budget_is_tight: bool,
     pub retries: BTreeSet<(Millis, StepId)>,

@@ -1,7 +1,7 @@
 //! Folds one fact into the state. Nothing else changes it. `fold` has the facts of a conversation.
 
 use super::fact::*;
-use super::state::{CallState, Conversation, Run, Step};
+use super::state::{CallState, Conversation, Run, Step, Team};
 use crate::config::{Definition, Millis};
 use crate::digest::Digest;
 use crate::failure::{Code, Failure, Result};
@@ -64,8 +64,23 @@ impl Run {
                 (self.state.status, self.state.error) = (*status, error.clone());
             }
             Fact::Routed { step, route, reason } => {
-                self[*step].route = Some((*route, reason.clone()))
+                self.change_team(*step, |team| team.route = Some((*route, reason.clone())))
             }
+            Fact::Planned { step } => {
+                self.change_team(*step, |team| team.must_plan = false);
+                self.thaw(*step);
+            }
+            Fact::Revised { step, task, needs } => self.revised(*step, task, needs),
+            Fact::Superseded { step, by } => self.superseded(*step, *by),
+            Fact::GaveUpMethod { step, key, method } => self.change_team(*step, |team| {
+                team.bans.push((*key, *method));
+                (team.must_plan, team.revisions) = (true, team.revisions + 1);
+            }),
+            Fact::Handled { step } => self.handled(*step),
+            Fact::Critiqued { step, text } => self.change(*step, |conversation| {
+                conversation.corrections = 0;
+                conversation.tell(text.clone());
+            }),
             Fact::Spawned { parent, steps } => self.spawned(*parent, steps),
             Fact::StepStarted { step, print, from, deadline } => {
                 self.step_started(*step, *print, *from, *deadline, at)
@@ -152,9 +167,12 @@ impl Run {
     fn spawned(&mut self, parent: StepId, steps: &[NewStep]) {
         let (first, node) = (self.state.steps.len(), self[parent].node);
         self.state.steps.extend(steps.iter().map(|new| {
-            let needs = new.needs.iter().map(|need| StepId(first + need)).collect();
-            Step::new(new.key, new.work.clone(), node, Some(parent), needs)
+            Step::new(new.key, new.work.clone(), node, Some(parent), new.needs.clone())
         }));
+        steps
+            .iter()
+            .zip(first..)
+            .for_each(|(new, at)| self.child_spawned(parent, StepId(at), &new.work));
         self[parent].children.extend((first..first + steps.len()).map(StepId));
         self[parent].open_children += steps.len();
         self.agenda.orphans.remove(&parent);
@@ -167,13 +185,22 @@ impl Run {
     }
 
     fn wire_from(&mut self, first: usize) {
-        for step in (first..self.state.steps.len()).map(StepId) {
-            for at in 0..self[step].needs.len() {
-                let need = self[step].needs[at];
-                self[need].feeds.push(step);
+        (first..self.state.steps.len()).for_each(|step| self.wire(StepId(step)));
+    }
+
+    /// Some of what a step needs may have ended already, if a plan is being changed.
+    pub(super) fn wire(&mut self, step: StepId) {
+        (self[step].unmet, self[step].broken_need) = (0, None);
+        for at in 0..self[step].needs.len() {
+            let need = self[step].needs[at];
+            self[need].feeds.push(step);
+            if !self[need].status.has_ended() {
+                self[step].unmet += 1;
+            } else if !self[need].status.delivered() {
+                self[step].broken_need.get_or_insert(need);
             }
-            self.agenda.ready.push_back(step);
         }
+        self.agenda.ready.push_back(step);
     }
 
     fn recovered(&mut self, at: Millis) {
@@ -211,9 +238,9 @@ impl Run {
         (started.status, started.started_at, started.deadline) =
             (Status::Running, Some(at), deadline);
         started.conversation = taken_over.or(fresh);
-        if let Some(parent) = started.parent {
-            self[parent].running_children += 1;
-        }
+        started.team =
+            print.is_none().then(|| Box::new(Team { must_plan: true, ..Team::default() }));
+        self.count_running(step, true);
         self.agenda.ready.push_back(step);
     }
 
@@ -235,11 +262,11 @@ impl Run {
         }
         let answer = || match &self[step].conversation {
             Some(conversation) => conversation.answer().cloned().map(Output::Text),
-            None => self[*self[step].children.last()?].output.clone(),
+            None => self[self[step].team.as_ref()?.synthesis?].output.clone(),
         };
         let output = output.clone().or_else(|| answer().filter(|_| status.delivered()));
+        self.count_running(step, false);
         let ended = &mut self[step];
-        let was_running = ended.status == Status::Running;
         (ended.status, ended.ended_at, ended.output, ended.error) =
             (status, Some(at), output, error.clone());
 
@@ -252,10 +279,7 @@ impl Run {
                 .iter_mut()
                 .for_each(|conversation| conversation.effects += effects);
             self[parent].open_children -= 1;
-            self[parent].running_children -= usize::from(was_running);
-            if status == Status::Failed {
-                self[parent].first_failed_child.get_or_insert(step);
-            }
+            self.child_ended(parent, step);
             self.agenda.ready.push_front(parent);
         } else {
             self.state.open_nodes -= 1;

@@ -4,8 +4,8 @@ use super::fact::{StepId, Work};
 use super::grants::Granted;
 use super::remember::Mind;
 use super::state::Run;
-use crate::config::{Agent, Duration, Env, Id, McpServer, Schema, Template};
-use crate::coordinator::{self, Roster, Task};
+use crate::config::{Agent, Env, Id, McpServer, Schema, Template};
+use crate::coordinator::{Opinion, Profile, Roster, prompts};
 use crate::digest::Digest;
 use crate::failure::{Code, Result};
 use crate::text::{self, Text, add_section};
@@ -29,8 +29,17 @@ pub(super) struct Brief {
 }
 
 pub(super) enum Backing {
-    Model { system: Option<Text>, tools: Vec<Granted> },
-    Command { arguments: Vec<String>, env: Env, idempotent: bool },
+    Model {
+        system: Option<Text>,
+        tools: Vec<Granted>,
+    },
+    Command {
+        arguments: Vec<String>,
+        env: Env,
+        idempotent: bool,
+    },
+    /// It only waits for its message, a plan, to be passed.
+    Gate,
 }
 
 pub(super) enum Expectation {
@@ -38,14 +47,18 @@ pub(super) enum Expectation {
     Json(Schema),
     /// The schema guides the model; `read_plan` is the judge.
     Plan(Value),
+    /// A replanner's, for the failure of this task.
+    Patch(StepId),
+    /// Whoever reads the reply deals with one that does not follow the schema.
+    Hint(Value),
 }
 
 impl Expectation {
     pub fn schema(&self) -> Option<&Value> {
         match self {
-            Expectation::Text => None,
+            Expectation::Text | Expectation::Patch(_) => None,
             Expectation::Json(schema) => Some(schema.json()),
-            Expectation::Plan(schema) => Some(schema),
+            Expectation::Plan(schema) | Expectation::Hint(schema) => Some(schema),
         }
     }
 }
@@ -63,6 +76,7 @@ impl Brief {
     pub fn can_act(&self) -> bool {
         match &self.backing {
             Backing::Command { idempotent, .. } => !idempotent,
+            Backing::Gate => false,
             Backing::Model { tools, .. } => {
                 !self.servers.is_empty()
                     || self.agent.delegates()
@@ -74,6 +88,7 @@ impl Brief {
     /// What the step is given, as shown to a person.
     pub fn content(&self) -> Value {
         match &self.backing {
+            Backing::Gate => serde_json::from_str(&self.message).unwrap_or_default(),
             Backing::Command { arguments, .. } => {
                 json!({"command": arguments, "message": self.message})
             }
@@ -96,42 +111,11 @@ impl Run {
         Ok(brief)
     }
 
-    /// The declared agent behind a step: for an ad-hoc worker or a `command` task, its coordinator.
-    pub(super) fn declared_agent(&self, step: StepId) -> &Arc<Agent> {
-        let worker = match &self[step].work {
-            Work::Task { task, .. } if !task.adhoc => task.assignee.as_ref(),
-            Work::Delegate { agent, .. } => Some(agent),
-            _ => None,
-        };
-        let node = self.node(step);
-        worker.and_then(|id| Roster::of(node).worker(id)).unwrap_or(&node.agent)
-    }
-
-    pub(super) fn retries(&self, step: StepId) -> Option<u32> {
-        let task = self[step].task();
-        let declared = self
-            .declared_agent(step)
-            .retries
-            .filter(|_| task.is_none_or(|task| task.program.is_none()));
-        task.and_then(|task| task.retries).or(declared)
-    }
-
-    pub(super) fn timeout(&self, step: StepId) -> Option<Duration> {
-        let agent = self.declared_agent(step);
-        // A coordinator's timeout covers its node as a whole.
-        let own = agent
-            .timeout
-            .filter(|_| self[step].parent.is_none() || agent.id != self.node(step).agent.id);
-        self[step].task().and_then(|task| task.timeout).or(own)
-    }
-
     pub(super) fn make_brief(&self, step: StepId) -> Result<Brief> {
         let (roster, task) = (Roster::of(self.node(step)), self[step].task());
-        let agent = match task {
-            Some(task) if task.adhoc => Arc::new(adhoc_worker(roster, task)),
-            _ => self.declared_agent(step).clone(),
-        };
+        let (agent, work) = (self.performer(step), &self[step].work);
         let mut backing = match (task.and_then(|task| task.program.clone()), &agent.command) {
+            _ if matches!(work, Work::Gate) => Backing::Gate,
             (Some(program), _) => Backing::Command {
                 arguments: program.arguments,
                 env: program.env,
@@ -153,12 +137,23 @@ impl Run {
                 return Err(Code::ConfigInvalid.because(format!("`{}` has no model", agent.id)));
             }
             (None, None) => {
-                let system = match self[step].work {
-                    Work::Decompose { .. } => Some(coordinator::system_prompt(roster, true).into()),
-                    Work::Synthesis => Some(coordinator::system_prompt(roster, false).into()),
-                    Work::Node | Work::Task { .. } | Work::Delegate { .. } => {
-                        agent.system_prompt.clone()
+                let system = match work {
+                    Work::Decompose(_) => Some(prompts::system_prompt(roster, true).into()),
+                    Work::Synthesis => Some(prompts::system_prompt(roster, false).into()),
+                    Work::Profile => {
+                        let own = agent
+                            .system_prompt
+                            .as_deref()
+                            .filter(|_| agent.id != roster.coordinator.id);
+                        Some(
+                            own.into_iter()
+                                .chain([prompts::profiler_prompt()])
+                                .collect::<Vec<_>>()
+                                .join("\n\n")
+                                .into(),
+                        )
                     }
+                    _ => agent.system_prompt.clone(),
                 };
                 Backing::Model { system, tools: self.grants(step, &agent)? }
             }
@@ -170,19 +165,26 @@ impl Run {
             _ => &agent.output_schema,
         };
         let expects = match (&self[step].work, schema) {
-            (Work::Decompose { .. }, _) => Expectation::Plan(coordinator::plan_schema(roster)),
+            (Work::Decompose(_), _) => Expectation::Plan(prompts::plan_schema(roster)),
+            (Work::Replan { failed }, _) => Expectation::Patch(*failed),
+            (Work::Profile, _) => Expectation::Hint(Profile::schema()),
+            (Work::Judge { .. }, _) => Expectation::Hint(Opinion::schema()),
             (_, Some(schema)) => Expectation::Json(schema.clone()),
             (_, None) => Expectation::Text,
         };
         let message: Text = self.message(step, matches!(backing, Backing::Command { .. }))?.into();
         let parts = self.print_parts(&agent, &backing, &expects);
-        // A plan outlives edits to the planner: it is kept for as long as it validates.
-        let counted = parts
-            .iter()
-            .map(|part| part.as_bytes())
-            .filter(|_| !matches!(expects, Expectation::Plan(_)));
+        let (counted, parts) = match expects {
+            // A plan outlives edits to the planner: it is kept for as long as it validates.
+            Expectation::Plan(_) => (message.as_bytes(), &[][..]),
+            // So is a patch, whose message says how far the other tasks happen to have got.
+            Expectation::Patch(_) => (self[step].key.bytes(), &[][..]),
+            _ => (message.as_bytes(), &parts[..]),
+        };
         let print = Digest::of(
-            [roster.coordinator.id.as_bytes(), message.as_bytes()].into_iter().chain(counted),
+            [roster.coordinator.id.as_bytes(), counted]
+                .into_iter()
+                .chain(parts.iter().map(String::as_bytes)),
         );
         let (mut mind, mut servers, mut tool_bytes) = (None, Vec::new(), 0);
         // What was looked up outside is no part of the print: it changes from run to run.
@@ -226,6 +228,7 @@ impl Run {
     fn print_parts(&self, agent: &Agent, backing: &Backing, expects: &Expectation) -> Vec<String> {
         let mut parts = Vec::new();
         match backing {
+            Backing::Gate => {}
             Backing::Command { arguments, env, .. } => {
                 self.describe_program(arguments.iter().map(String::as_str), env, &mut parts)
             }
@@ -254,6 +257,10 @@ impl Run {
                 parts.extend(listed.map(Id::to_string).chain(agent.cwd.iter().map(text::json)));
             }
         }
+        if let Expectation::Hint(_) = expects {
+            // Two judges on one model are two opinions.
+            parts.push(agent.id.to_string());
+        }
         if let Expectation::Json(schema) = expects {
             parts.push(text::json(schema.json()));
         }
@@ -273,35 +280,5 @@ impl Run {
         parts.extend(
             env.iter().filter_map(|(name, setting)| self.definition.print_of(name, setting)),
         );
-    }
-}
-
-/// The coordinator's model, with exactly the task's tools.
-fn adhoc_worker(Roster { coordinator, pool }: Roster, task: &Task) -> Agent {
-    let team = pool.iter().map(|worker| &**worker).chain([coordinator]);
-    let is_named = |id: &Id| task.requires.tools.iter().any(|tool| **tool == **id);
-    Agent {
-        id: task.assignee.clone().unwrap_or_default(),
-        provider: coordinator.provider.clone(),
-        model: coordinator.model.clone(),
-        sampling: coordinator.sampling.clone(),
-        fallback: coordinator.fallback.clone(),
-        memory: coordinator.memory.clone(),
-        cwd: coordinator.cwd.clone(),
-        shell_command: coordinator.shell_command.clone(),
-        // A server that is held in part is not granted whole by naming it in a plan.
-        disallowed_tools: team
-            .flat_map(|agent| &agent.disallowed_tools)
-            .filter(|id| id.contains('.') && !is_named(id))
-            .cloned()
-            .collect(),
-        context: coordinator.context,
-        loop_detection: coordinator.loop_detection,
-        sandbox: coordinator.sandbox,
-
-        call_timeout: coordinator.call_timeout,
-        system_prompt: Some(coordinator::adhoc_prompt().into()),
-        tools: task.requires.tools.iter().filter_map(|tool| Id::of_tool(tool)).collect(),
-        ..Agent::default()
     }
 }

@@ -191,7 +191,7 @@ impl Ledger {
         }
         let own = agent.token_budget.unwrap_or_default();
         let limits = [
-            (None, Some(budget.tokens), self.run),
+            (None, Some(budget.tokens()), self.run),
             (
                 Some("per_execution"),
                 own.per_execution,
@@ -221,7 +221,7 @@ impl Ledger {
                 return (Fit::NeverInRun(exceeded(message)), None);
             }
         }
-        let run_room = room.min(budget.tokens.saturating_sub(self.run.spent));
+        let run_room = room.min(budget.tokens().saturating_sub(self.run.spent));
         for (key, limit, account) in limits {
             let Some(limit) = limit else { continue };
             let left = limit.saturating_sub(account.spent);

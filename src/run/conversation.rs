@@ -24,6 +24,12 @@ impl Run {
             Err(failure) => return self.fail(step, failure),
         };
         let own = Slot { step, tool: None };
+        if let Some(failure) = self.conversation(step).written_off.clone() {
+            return self.fail(step, failure);
+        }
+        if let Backing::Gate = brief.backing {
+            return self.pass_gate(step, &brief);
+        }
         if let Some(Turn::Reply(reply, _)) =
             self.conversation(step).turns.last().filter(|_| !self.call(own).after.is_behind)
             && let Some(Overrun::Fails(failure)) = self.state.ledger.overrun(&brief.agent, reply)
@@ -102,10 +108,17 @@ impl Run {
             {
                 Err(Code::OutputInvalid.because("the reply is empty"))
             }
-            Expectation::Text => Ok(None),
+            Expectation::Patch(failed) => {
+                self.read_patch(self[step].node, *failed, answer).map(|_| None)
+            }
+            Expectation::Text | Expectation::Hint(_) => Ok(None),
         };
         match output {
-            Ok(output) => self.end(step, Status::Completed, output, None),
+            Ok(output) => {
+                if self.is_verified(step, brief) {
+                    self.end(step, Status::Completed, output, None);
+                }
+            }
             Err(failure)
                 if is_model
                     && conversation.corrections == 0

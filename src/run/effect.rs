@@ -211,7 +211,7 @@ impl Run {
                 stdin: brief.message.clone(),
                 env: env.clone(),
             },
-            (_, Backing::Model { .. }) => self.tool_job(slot, &brief)?,
+            (_, Backing::Model { .. } | Backing::Gate) => self.tool_job(slot, &brief)?,
         };
         let caller = Caller {
             run: self.id,

@@ -1,8 +1,8 @@
 //! What a journal holds. These types are the stored format: fields may be added with a default,
 //! and nothing may be renamed without a new format version.
 
-use crate::config::{Duration, EventName, Id, Millis, Point, Price, Schema};
-use crate::coordinator::Task;
+use crate::config::{Duration, EventName, Id, Millis, Mode, Point, Price, Schema};
+use crate::coordinator::{Frontier, PlanFile, Task};
 use crate::digest::Digest;
 use crate::failure::Failure;
 use crate::text::Text;
@@ -80,6 +80,31 @@ pub enum Fact {
         parent: StepId,
         steps: Vec<NewStep>,
     },
+    /// The team's plan is whole, and its tasks are spawned.
+    Planned {
+        step: StepId,
+    },
+    /// A task that has not started is changed.
+    Revised {
+        step: StepId,
+        task: Arc<Task>,
+        needs: Vec<StepId>,
+    },
+    /// The plan no longer needs this task, so its failure does not count.
+    Superseded {
+        step: StepId,
+        by: Option<StepId>,
+    },
+    /// The team plans again, without this method for the compound task with this key.
+    GaveUpMethod {
+        step: StepId,
+        key: Digest,
+        method: usize,
+    },
+    /// All that can be done about the team's oldest failure has been.
+    Handled {
+        step: StepId,
+    },
     StepStarted {
         step: StepId,
         /// Covers all that the step's result depends on. A coordinator has none: its tasks do.
@@ -127,6 +152,11 @@ pub enum Fact {
         text: Text,
     },
 
+    /// The author is told why the judges did not accept its answer.
+    Critiqued {
+        step: StepId,
+        text: Text,
+    },
     /// The model is told that it is repeating itself.
     Nudged {
         step: StepId,
@@ -175,7 +205,7 @@ pub enum Fact {
     Warned(String),
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Request {
     pub target: Id,
     /// The target is an agent, even if a workflow has the same id.
@@ -188,6 +218,13 @@ pub struct Request {
     pub key: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cause: Option<Cause>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mode: Option<Mode>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub plan: Option<Arc<PlanFile>>,
+    /// Of whatever else made this fire's definition differ from the files'.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub variant: Option<Digest>,
 }
 
 /// The event that started a run.
@@ -245,8 +282,17 @@ impl fmt::Display for Status {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Route {
+    Single,
     Team,
     Htn,
+    Governance,
+    Plan,
+}
+
+impl fmt::Display for Route {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(f)
+    }
 }
 
 /// Text, or what an `output_schema` made of it.
@@ -273,8 +319,7 @@ pub struct NewStep {
     /// The same from one attempt to the next.
     pub key: Digest,
     pub work: Work,
-    /// Positions among the steps that are spawned with it.
-    pub needs: Vec<usize>,
+    pub needs: Vec<StepId>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -282,8 +327,18 @@ pub struct NewStep {
 pub enum Work {
     Node,
     /// The model plans a frontier, or else the whole goal.
-    Decompose {
-        frontier: Option<String>,
+    Decompose(Arc<Frontier>),
+    Profile,
+    /// Holds the team's tasks until the hooks, and any person, have passed its plan.
+    Gate,
+    Replan {
+        failed: StepId,
+    },
+    /// Judges its parent's answer in that turn.
+    Judge {
+        agent: Id,
+        seat: usize,
+        turn: usize,
     },
     Task {
         id: String,
@@ -439,6 +494,8 @@ pub struct Decision {
 pub enum DecisionKind {
     /// A tool or a hook wants a person's word.
     Approval,
+    /// A plan waits at its gate.
+    Plan,
     /// By the `ask_human` tool.
     Question,
     /// A call with a side effect was cut off.

@@ -40,6 +40,8 @@ impl Conversation {
                 _ => call.begin_afresh(),
             }
         }
+        // A gate that a person has passed stays passed, for exactly that plan.
+        self.own_call.before.approved |= self.reused && self.turns.is_empty();
     }
 
     pub(super) fn tell(&mut self, text: Text) {

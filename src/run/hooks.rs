@@ -54,11 +54,13 @@ impl Run {
             }
             return false;
         }
+        let is_settled = gate.approved || (point == Point::PlanReady && self.definition.only_plans);
         let doubts = gate.ask.clone().filter(|_| has_hooks).into_iter().chain(doubt);
-        let Some(doubt) = doubts.reduce(Doubt::and).filter(|_| !gate.approved) else {
+        let Some(doubt) = doubts.reduce(Doubt::and).filter(|_| !is_settled) else {
             return true;
         };
         let what = match point {
+            Point::PlanReady => "run this plan".to_owned(),
             Point::BeforeModel => "call its model".to_owned(),
             Point::AfterModel => "use its model's reply".to_owned(),
             Point::BeforeTool => format!("call `{}`", self.tool_call(slot).name),
@@ -67,8 +69,21 @@ impl Run {
         let message = format!("May `{}` {what}? ({})", brief.agent.id, doubt.reason);
         let mut content = self.call_as_json(slot, point, brief);
         gate.value.iter().for_each(|value| replace_in(&mut content, point, value));
-        self.ask(slot, DecisionKind::Approval, message, content, Some((point, doubt.timeout)));
+        let kind =
+            if point == Point::PlanReady { DecisionKind::Plan } else { DecisionKind::Approval };
+        self.ask(slot, kind, message, content, Some((point, doubt.timeout)));
         false
+    }
+
+    pub(super) fn pass_gate(&mut self, step: StepId, brief: &Brief) {
+        let doubt = brief
+            .agent
+            .coordinator
+            .approve_plan
+            .then(|| Doubt { reason: "`approve_plan` is set".into(), timeout: None });
+        if self.is_cleared(Slot { step, tool: None }, Point::PlanReady, brief, doubt) {
+            self.end(step, Status::Completed, None, None);
+        }
     }
 
     /// What the first hook is given. A call that is still to be made is shown as the agent made it,
@@ -77,6 +92,7 @@ impl Run {
         let step = slot.step;
         let mut call = json!({"on": point, "run": self.id, "node": self.node(step).agent.id, "task": self.task_id(step), "agent": brief.agent.id});
         match (point, self.conversation(step).turns.last()) {
+            (Point::PlanReady, _) => call["plan"] = brief.content(),
             (Point::BeforeModel, _) => {
                 let (prompt, (provider, model)) =
                     (self.own_prompt(step, brief), self.model_of(step, brief));
@@ -127,6 +143,9 @@ impl Run {
 
     /// A tool's denial goes back to the model, in place of any result. A model's fails the step.
     pub(super) fn deny(&mut self, slot: Slot, point: Point, failure: Failure) {
+        if point == Point::PlanReady {
+            return self.fail(slot.step, Code::PlanRejected.because(failure.message));
+        }
         if point == Point::AfterModel {
             self.record(Fact::Retracted { step: slot.step });
         }
@@ -145,6 +164,9 @@ impl Screening {
         limits::check_depth("it", &value).map_err(|failure| failure.message)?;
         match (self.point, &self.parameters) {
             (Point::BeforeTool, Some(parameters)) => parameters.check(&value).map(|()| value),
+            (Point::PlanReady, _) => {
+                Err("a plan can be allowed or denied, but not replaced".into())
+            }
             (Point::BeforeModel, _) if !value.is_string() => {
                 Err("it must be the new message, as text".into())
             }
@@ -160,6 +182,7 @@ impl Screening {
 fn replace_in(call: &mut Value, point: Point, value: &Value) {
     let field = match point {
         Point::BeforeModel => "message",
+        Point::PlanReady => "plan",
         Point::AfterModel => "text",
         Point::BeforeTool => "arguments",
         Point::AfterTool => "result",

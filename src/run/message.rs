@@ -1,9 +1,9 @@
 //! The text that passes along the edges: each step's message, and the run's output.
 
-use super::fact::{Output, Status, StepId, Work};
+use super::fact::{Output, Route, Status, StepId, Work};
 use super::state::Run;
 use crate::config::{Template, to_template_value};
-use crate::coordinator::frontier_message;
+use crate::coordinator::{Roster, prompts};
 use crate::failure::{Code, Result};
 use crate::limits;
 use crate::text::{add_section, without_final_newline};
@@ -19,23 +19,27 @@ impl Run {
         ]
     }
 
+    pub(super) fn output_value(&self, step: StepId) -> Value {
+        match &self[step].output {
+            Some(Output::Text(text)) => Value::from(without_final_newline(text)),
+            Some(Output::Json(value)) => to_template_value(value),
+            None => Value::from(()),
+        }
+    }
+
     /// `goal`, `input`, and as `deps` the outputs of the given nodes.
     pub(super) fn scope_over<'a>(
         &self,
         nodes: impl Iterator<Item = &'a str>,
     ) -> Vec<(&'static str, Value)> {
         let deps = nodes.map(|id| {
-            let output = self
-                .definition
-                .nodes
-                .get_index_of(id)
-                .and_then(|at| self[StepId(at)].output.as_ref());
-            let value = match output {
-                Some(Output::Text(text)) => Value::from(without_final_newline(text)),
-                Some(Output::Json(value)) => to_template_value(value),
-                None => Value::from(()),
-            };
-            (id, value)
+            (
+                id,
+                self.definition
+                    .nodes
+                    .get_index_of(id)
+                    .map_or(Value::from(()), |at| self.output_value(StepId(at))),
+            )
         });
         self.request_scope().into_iter().chain([("deps", Value::from_pairs(deps))]).collect()
     }
@@ -57,40 +61,78 @@ impl Run {
     }
 
     pub(super) fn message(&self, step: StepId, for_command: bool) -> Result<String> {
-        let (node, needs) = (self[step].node, &self[step].needs[..]);
-        let has_prompt = self.node(step).agent.prompt.is_some();
+        let (node, parent) = (self[step].node, self[step].parent.unwrap_or(step));
+        // The first tasks of a `for_each` get what it waited for.
+        let waits = |step: &StepId| self[*step].parent.is_some() && !self[*step].needs.is_empty();
+        let needs = std::iter::successors(Some(step), |&step| self[step].parent)
+            .find(waits)
+            .map_or(&[][..], |step| &self[step].needs);
+        let goal = || self.goal_of(node).map(Cow::into_owned);
+        let takes_whole_goal =
+            || matches!(self.team(node).route, Some((Route::Single | Route::Governance, _)));
         let mut text = match (&self[step].work, needs) {
-            (Work::Node, _) if has_prompt => self.goal_of(node)?.into_owned(),
-            (Work::Node, [only]) if for_command => {
-                return Ok(self.payload(Some(*only)).into_owned());
+            (Work::Node, _) if self.node(step).agent.prompt.is_some() => goal()?,
+            (Work::Node, _) if for_command && let [only] = self[node].needs[..] => {
+                return Ok(self.payload(Some(only)).into_owned());
             }
-            (Work::Node | Work::Decompose { frontier: None }, _) => {
-                self.with_context(self.goal_of(node)?.into_owned(), node)
-            }
-            (Work::Decompose { frontier: Some(part) }, _) => {
-                self.with_context(frontier_message(&self.goal_of(node)?, part), node)
+            (Work::Node | Work::Profile, _) => self.with_context(goal()?, node),
+            (Work::Decompose(frontier), _) => {
+                let part = frontier
+                    .description
+                    .as_ref()
+                    .map_or_else(goal, |part| Ok(prompts::frontier_message(&goal()?, part)))?;
+                self.with_outputs(self.with_context(part, node), needs)
             }
             (Work::Task { task, .. }, _) if task.program.is_some() => match needs {
-                [] => self.with_context(self.goal_of(node)?.into_owned(), node),
+                [] => self.with_context(goal()?, node),
                 [only] => return Ok(self.payload(Some(*only)).into_owned()),
                 several => self.with_outputs(String::new(), several),
             },
-            (Work::Task { task, .. }, []) => {
-                self.with_outputs(task.description.clone(), &self[node].needs)
+            (Work::Task { .. }, _) if takes_whole_goal() => {
+                self.with_outputs(self.with_context(goal()?, node), needs)
             }
-            (Work::Task { task, .. }, _) => self.with_outputs(task.description.clone(), needs),
-            (Work::Delegate { task, .. }, _) => return Ok(task.to_string()),
+            (Work::Task { task, .. }, []) => {
+                self.with_outputs(self.revealed(step, &task.description)?, &self[node].needs)
+            }
+            (Work::Task { task, .. }, _) => {
+                self.with_outputs(self.revealed(step, &task.description)?, needs)
+            }
+            (Work::Delegate { task, .. }, _) => return self.revealed(step, task),
+            (Work::Judge { seat, turn, .. }, _) => {
+                return self.judge_message(
+                    parent,
+                    *seat,
+                    self.conversation(parent).turns[*turn].text(),
+                );
+            }
+            (Work::Replan { failed }, _) => {
+                return self.replanner_message(parent, *failed, for_command);
+            }
+            (Work::Gate, _) => return Ok(crate::text::json(&self.plan_file(parent, false))),
             (Work::Synthesis, _) => {
                 let mut text = String::new();
-                add_section(&mut text, "Goal", &self.goal_of(node)?);
-                self.with_outputs(self.with_input(text), &self.tasks(node).collect::<Vec<_>>())
+                add_section(&mut text, "Goal", &goal()?);
+                self.with_outputs(self.with_input(text), &self.results(node))
             }
         };
-        let takes_outside_text = needs.is_empty() || matches!(self[step].work, Work::Node);
-        if let Some(missing) = self.missing(node).filter(|_| takes_outside_text && !for_command) {
+        if let Some(missing) = self.missing(node).filter(|_| needs.is_empty() && !for_command) {
             add_section(&mut text, "Missing", &missing);
         }
         Ok(text)
+    }
+
+    /// With `reveal_context`, the goal, the roster and the worker's own id come first.
+    fn revealed(&self, step: StepId, task: &str) -> Result<String> {
+        let roster = Roster::of(self.node(step));
+        if !roster.coordinator.coordinator.reveal_context {
+            return Ok(task.to_owned());
+        }
+        Ok(prompts::with_team(
+            task,
+            &self.goal_of(self[step].node)?,
+            roster,
+            &self.performer(step).id,
+        ))
     }
 
     fn with_context(&self, text: String, node: StepId) -> String {

@@ -21,7 +21,13 @@ impl Run {
     pub fn notices<'a>(&'a self, record: &'a Record) -> impl Iterator<Item = Notice> {
         record.positions(self.state.position).filter_map(|(position, fact)| {
             let (kind, subject, json) = self.describe(fact)?;
-            Some(Notice { position: position + 1, kind, subject, json })
+            // To a subscriber, a run that only planned would seem to have done the work.
+            Some(Notice {
+                position: position + 1,
+                kind,
+                subject: subject.filter(|_| !self.definition.only_plans),
+                json,
+            })
         })
     }
 

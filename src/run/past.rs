@@ -25,15 +25,34 @@ impl Past {
     pub fn absorb(&mut self, steps: Vec<Step>) {
         let node_keys: Vec<_> =
             steps.iter().take_while(|step| step.parent.is_none()).map(|node| node.key).collect();
+        let has_acted = |step: &&Step| {
+            step.conversation.as_ref().is_some_and(|conversation| conversation.effects > 0)
+        };
+        let acting_nodes: IndexSet<_> =
+            steps.iter().filter(has_acted).map(|step| step.node).collect();
+        let routed: Vec<_> = steps[..node_keys.len()]
+            .iter()
+            .map(|node| node.team.as_ref().is_some_and(|team| team.route.is_some()))
+            .collect();
         for step in steps {
             self.identities.insert(step.identity());
-            if !matches!(step.work, Work::Delegate { .. })
+            if matches!(step.work, Work::Node | Work::Task { .. })
                 && step.conversation.as_ref().is_some_and(|conversation| conversation.effects > 0)
             {
                 self.acted.entry(node_keys[step.node.0]).or_default().insert(step.identity());
             }
             let Some(mut conversation) = step.conversation else { continue };
             conversation.reused = step.status == Status::Completed;
+            let was_made_up_for =
+                step.is_superseded || (matches!(step.work, Work::Profile) && routed[step.node.0]);
+            conversation.written_off =
+                step.error.filter(|_| was_made_up_for && step.status == Status::Failed);
+            // What was done in its place counts as its own, should it be edited and so run after all.
+            conversation.effects += u32::from(
+                step.is_superseded
+                    && conversation.written_off.is_some()
+                    && acting_nodes.contains(&step.node),
+            );
             if let Work::Task { task, .. } = step.work {
                 self.tasks.insert(step.key, task);
             }

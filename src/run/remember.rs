@@ -89,6 +89,9 @@ impl Run {
 
     /// What the record that was applied last adds to memory. Work that was only kept adds nothing.
     pub fn deeds(&self, record: &Record) -> Vec<Deed> {
+        if self.definition.only_plans {
+            return Vec::new();
+        }
         let ended = record.facts.iter().filter_map(|fact| {
             if let Fact::StepEnded { step, .. } = fact { Some(*step) } else { None }
         });
@@ -101,8 +104,9 @@ impl Run {
     fn deed(&self, id: StepId) -> Option<Deed> {
         let step = &self[id];
         let is_new = |&step: &StepId| self[step].conversation.is_some() && !self.is_reused(step);
-        let is_own = matches!(step.work, Work::Decompose { .. } | Work::Synthesis)
-            || step.task().is_some_and(|task| task.program.is_some());
+        let is_own =
+            matches!(step.work, Work::Decompose(_) | Work::Synthesis | Work::Profile | Work::Gate)
+                || step.task().is_some_and(|task| task.program.is_some());
         let interrupted = step.error.as_ref().is_some_and(|error| error.code == Code::Interrupted);
         if is_own || interrupted || !(is_new(&id) || step.children.iter().any(is_new)) {
             return None;

@@ -33,7 +33,13 @@ impl Run {
                 return;
             };
             match self[step].status {
-                Status::Pending if self[step].broken_need.is_none() => self.start(step),
+                Status::Pending
+                    if self[step].broken_need.is_none()
+                        && self[step].unmet == 0
+                        && !self.is_held_still(step) =>
+                {
+                    self.start(step)
+                }
                 _ => self.advance(step),
             }
         }
@@ -51,7 +57,7 @@ impl Run {
                 }
                 Lane::Commands => in_use() < MOST_COMMANDS,
                 Lane::Team(node) => {
-                    self[*node].running_children
+                    self.team(*node).running_tasks
                         < self.node(*node).agent.coordinator.max_parallel.get() as usize
                 }
                 Lane::Budget => !self.agenda.budget_is_tight,
@@ -68,7 +74,7 @@ impl Run {
     }
 
     pub(super) fn hold(&mut self, step: StepId, lane: Lane) {
-        let priority = self[step].task().map_or(0, |task| task.priority);
+        let priority = self[step].task().map(|task| task.priority).unwrap_or_default();
         self.agenda.held.entry(lane).or_default().insert((Reverse(priority), step));
     }
 
@@ -105,14 +111,17 @@ impl Run {
         self[step].conversation.as_ref().is_some_and(|conversation| conversation.answer().is_some())
     }
 
+    fn is_held_still(&self, step: StepId) -> bool {
+        self[step].task().is_some() && self[step].parent.is_some_and(|team| self.is_frozen(team))
+    }
+
     fn consider(&mut self, step: StepId) {
-        if let Some(reason) = self.reason_to_skip(step) {
-            self.end(step, Status::Skipped, None, Some(reason));
-        } else if self[step].unmet == 0 {
-            match self[step].parent.filter(|&parent| self[parent].conversation.is_none()) {
-                Some(parent) => self.hold(step, Lane::Team(parent)),
-                None => self.start(step),
-            }
+        match self.reason_to_skip(step) {
+            _ if self.is_held_still(step) => {}
+            Some(reason) => self.end(step, Status::Skipped, None, Some(reason)),
+            None if self[step].unmet > 0 => {}
+            None if self[step].task().is_some() => self.hold(step, Lane::Team(self[step].node)),
+            None => self.start(step),
         }
     }
 
@@ -146,7 +155,9 @@ impl Run {
 
     fn start(&mut self, step: StepId) {
         let deadline = self.timeout(step).map(|limit| self.agenda.now + limit.0);
-        if self[step].parent.is_none() && self.node(step).agent.role == Role::Coordinator {
+        let is_coordinator =
+            self[step].parent.is_none() && self.node(step).agent.role == Role::Coordinator;
+        if is_coordinator || self[step].task().is_some_and(|task| task.for_each.is_some()) {
             return self.record(Fact::StepStarted { step, print: None, from: None, deadline });
         }
         let brief = match self.brief(step) {
@@ -173,6 +184,9 @@ impl Run {
     /// Why starting the step afresh could repeat a side effect.
     fn reason_to_doubt(&mut self, step: StepId, brief: &Brief) -> Option<&'static str> {
         let (past, node) = (&self.state.past, self[step].node);
+        if self[step].follows_effect && brief.can_act() {
+            return Some("takes the place of a failed task that has already had a side effect");
+        }
         if !self.state.resumed || brief.is_idempotent() {
             return None;
         }
@@ -181,7 +195,7 @@ impl Run {
         }
         if !brief.can_act()
             || past.knows(self[step].identity())
-            || matches!(self[step].work, Work::Delegate { .. })
+            || !matches!(self[step].work, Work::Node | Work::Task { .. })
         {
             return None;
         }
@@ -214,7 +228,7 @@ impl Run {
         self.end(step, Status::Failed, None, Some(failure));
     }
 
-    fn abort_children(&mut self, step: StepId, failure: &Failure) {
+    pub(super) fn abort_children(&mut self, step: StepId, failure: &Failure) {
         for child in self[step].children.clone() {
             self.abort(child, failure);
         }

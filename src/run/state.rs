@@ -42,6 +42,8 @@ pub struct State {
     pub(super) recoveries: u32,
     pub(super) steps: Vec<Step>,
     pub(super) open_nodes: usize,
+    /// How many of the steps are tasks.
+    pub(super) tasks: usize,
     /// The first node to fail, or else the first to end partial.
     pub(super) first_cause: Option<StepId>,
     pub(super) past: Past,
@@ -76,11 +78,41 @@ pub struct Step {
     /// Absent before the start, and on a coordinator.
     pub conversation: Option<Box<Conversation>>,
 
-    pub route: Option<(Route, String)>,
+    /// A coordinator's, or an expanded `for_each`'s, once it has started.
+    pub team: Option<Box<Team>>,
     pub children: Vec<StepId>,
     pub open_children: usize,
-    pub running_children: usize,
-    pub first_failed_child: Option<StepId>,
+    pub is_superseded: bool,
+    pub stand_in: Option<StepId>,
+    /// It stands in for a task that had a side effect.
+    pub follows_effect: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Team {
+    /// With the reason. Only a node has one.
+    pub route: Option<(Route, String)>,
+    pub must_plan: bool,
+    pub bans: Vec<crate::coordinator::Ban>,
+    /// Its open profiler, planners, gate and replanner.
+    pub helpers_at_work: usize,
+    /// A planner or gate that has failed.
+    pub stopped_by: Option<StepId>,
+    /// Of a node: the workers and commands under way, those of its `for_each` teams too.
+    pub running_tasks: usize,
+    /// The failed tasks that recovery has yet to look at, and who is looking at the first.
+    pub failures: std::collections::VecDeque<StepId>,
+    pub replanner: Option<StepId>,
+    pub revisions: u32,
+    /// The first failed task that nothing has made up for.
+    pub lost: Option<StepId>,
+    pub synthesis: Option<StepId>,
+}
+
+impl Team {
+    pub fn is_single(&self) -> bool {
+        matches!(self.route, Some((Route::Single, _)))
+    }
 }
 
 /// All that a step has said and done. It passes from attempt to attempt while `print` holds.
@@ -120,6 +152,8 @@ pub struct Conversation {
     pub compactions: u32,
     /// It had completed in an earlier attempt, and has made no call since.
     pub reused: bool,
+    /// It failed in an earlier attempt, and what the run did instead is kept, so it fails again unasked.
+    pub written_off: Option<Failure>,
     pub usage: Usage,
 }
 
@@ -133,6 +167,13 @@ pub enum Turn {
 }
 
 impl Turn {
+    pub(super) fn text(&self) -> &Text {
+        match self {
+            Turn::Reply(reply, _) => &reply.text,
+            Turn::Correction(text) | Turn::Printed(text) => text,
+        }
+    }
+
     pub(super) fn used_tools(&self) -> bool {
         matches!(self, Turn::Reply(_, results) if !results.is_empty())
     }
@@ -236,7 +277,7 @@ impl Step {
             work,
             node,
             parent,
-            unmet: needs.len(),
+            unmet: 0,
             needs,
             feeds: Vec::new(),
             broken_need: None,
@@ -248,11 +289,12 @@ impl Step {
             output: None,
             error: None,
             conversation: None,
-            route: None,
+            team: None,
             children: Vec::new(),
             open_children: 0,
-            running_children: 0,
-            first_failed_child: None,
+            is_superseded: false,
+            stand_in: None,
+            follows_effect: false,
         }
     }
 
@@ -303,6 +345,7 @@ impl Run {
             recoveries: 0,
             steps: Vec::new(),
             open_nodes: 0,
+            tasks: 0,
             first_cause: None,
             past: Past::default(),
             ledger: Ledger::default(),
@@ -326,10 +369,13 @@ impl Run {
     pub(super) fn label(&self, step: StepId) -> &str {
         match &self[step].work {
             Work::Node => &self.node(step).agent.id,
-            Work::Decompose { .. } => "decompose",
+            Work::Decompose(_) => "decompose",
+            Work::Profile => "profile",
+            Work::Gate => "plan",
+            Work::Replan { .. } => "replan",
             Work::Task { task, .. } => &task.title,
             Work::Synthesis => "synthesis",
-            Work::Delegate { agent, .. } => agent,
+            Work::Delegate { agent, .. } | Work::Judge { agent, .. } => agent,
         }
     }
 

@@ -47,6 +47,8 @@ struct RunView<'a> {
     forfeited_tokens: u64,
     warnings: &'a IndexSet<String>,
     files_differ: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    governance: Option<&'static str>,
     cause: &'a Option<Cause>,
     /// The id of the latest server-sent event that this takes in.
     position: u64,
@@ -71,7 +73,11 @@ struct StepView<'a> {
     team: Option<TeamView<'a>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     delegates: Vec<StepView<'a>>,
-    /// A delegate's.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    judges: Vec<StepView<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    verdict: Option<Value>,
+    /// A delegate's or a judge's.
     #[serde(skip_serializing_if = "Option::is_none")]
     agent: Option<&'a Id>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -93,12 +99,21 @@ struct TaskView<'a> {
     tools: &'a [String],
     depends_on: Vec<&'a str>,
     bids: &'a [Bid],
+    /// The plan was repaired, and no longer needs it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    superseded: bool,
 }
 
 #[derive(Serialize)]
 struct TeamView<'a> {
     route: Route,
     route_reason: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    governance: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    profile: Option<Box<StepView<'a>>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    replans: Vec<StepView<'a>>,
     /// One for each frontier.
     decompose: Vec<StepView<'a>>,
     tasks: Vec<StepView<'a>>,
@@ -129,6 +144,10 @@ impl Run {
             forfeited_tokens: state.ledger.forfeited,
             warnings: &state.warnings,
             files_differ: detail.files_differ,
+            governance: self
+                .nodes()
+                .filter_map(|node| self.governance(node))
+                .max_by_key(|state| *state != "satisfied"),
             cause: &request.cause,
             position: state.position,
             created_at: Time(state.created_at),
@@ -160,6 +179,10 @@ impl Run {
                 .filter(move |&&child| wanted(&self[child].work))
                 .map(move |&child| self.step_view(child, detail))
         };
+        let planners = [id]
+            .into_iter()
+            .chain(self.all_tasks(id))
+            .flat_map(|team| self[team].children.iter().copied());
         let shown = conversation.filter(|_| detail.prompts);
         StepView {
             task: self.task_id(id).zip(step.task()).map(|(task_id, task)| TaskView {
@@ -170,6 +193,7 @@ impl Run {
                 tools: &task.requires.tools,
                 depends_on: step.needs.iter().filter_map(|&need| self.task_id(need)).collect(),
                 bids: &task.bids,
+                superseded: step.is_superseded,
             }),
             status: if self.decisions_of(id).next().is_some() {
                 Status::Waiting
@@ -182,15 +206,37 @@ impl Run {
             reused: self.is_reused(id),
             started_at: step.started_at.map(Time),
             ended_at: step.ended_at.map(Time),
-            team: step.route.as_ref().map(|(route, reason)| TeamView {
-                route: *route,
-                route_reason: reason,
-                decompose: children(|work| matches!(work, Work::Decompose { .. })).collect(),
-                tasks: children(|work| matches!(work, Work::Task { .. })).collect(),
-                synthesis: children(|work| matches!(work, Work::Synthesis)).next().map(Box::new),
+            team: step.team.as_ref().and_then(|team| team.route.as_ref()).map(|(route, reason)| {
+                TeamView {
+                    route: *route,
+                    route_reason: reason,
+                    governance: self.governance(id),
+                    profile: children(|work| matches!(work, Work::Profile)).next().map(Box::new),
+                    replans: children(|work| matches!(work, Work::Replan { .. })).collect(),
+                    decompose: planners
+                        .filter(|&child| matches!(self[child].work, Work::Decompose(_)))
+                        .map(|child| self.step_view(child, detail))
+                        .collect(),
+                    tasks: self
+                        .all_tasks(id)
+                        .into_iter()
+                        .map(|task| self.step_view(task, detail))
+                        .collect(),
+                    synthesis: children(|work| matches!(work, Work::Synthesis))
+                        .next()
+                        .map(Box::new),
+                }
             }),
             delegates: children(|work| matches!(work, Work::Delegate { .. })).collect(),
-            agent: if let Work::Delegate { agent, .. } = &step.work { Some(agent) } else { None },
+            judges: children(|work| matches!(work, Work::Judge { .. })).collect(),
+            verdict: (matches!(step.work, Work::Judge { .. }) && step.status.has_ended())
+                .then(|| self.opinion(id))
+                .map(|opinion| json!({"accept": opinion.accepts, "critique": opinion.critique})),
+            agent: if let Work::Delegate { agent, .. } | Work::Judge { agent, .. } = &step.work {
+                Some(agent)
+            } else {
+                None
+            },
             retry_at: conversation.filter(|_| step.status == Status::Running).and_then(
                 |conversation| match conversation.own_call.state {
                     CallState::Due(at @ 1..) => Some(Time(at)),

@@ -1,7 +1,7 @@
 //! Compiles an entry of `agents:`.
 
 use super::Compiler;
-use crate::config::agent::{self, Agent, Cwd, Role, Synthesis};
+use crate::config::agent::{self, Agent, Cwd, Role};
 use crate::config::diagnostic::{Cursor, Place};
 use crate::config::template::Scope;
 use crate::config::tools::Builtin;
@@ -27,6 +27,7 @@ impl Compiler<'_> {
         if sound && defaults_sound {
             self.check_backing(&agent, at);
             self.check_grants(&agent, at);
+            self.check_team(&agent, at);
         }
         agent.depends_on = agent
             .depends_on
@@ -101,27 +102,6 @@ impl Compiler<'_> {
                 );
             }
             _ => {}
-        }
-        let (settings, at_settings) = (&agent.coordinator, at.key("coordinator"));
-        if settings.instructions.is_some() && settings.system_prompt.is_some() {
-            let message = "`instructions` adds to the guidance that `system_prompt` replaces";
-            self.error(at_settings.key("instructions"), message, "keep one of the two");
-        }
-        let by_model =
-            settings.synthesis.map_or(agent.has_model(), |synthesis| synthesis == Synthesis::Model);
-        if by_model && agent.model.is_none() {
-            self.error(
-                at_settings.key("synthesis"),
-                format!("`{id}` has no model to synthesize with"),
-                "give it one, or use `join`",
-            );
-        }
-        if agent.role == Role::Coordinator && agent.output_schema.is_some() && !by_model {
-            self.error(
-                at.key("output_schema"),
-                "joined outputs follow no schema",
-                "use `synthesis: model`",
-            );
         }
     }
 

@@ -2,10 +2,11 @@
 
 mod agents;
 mod connections;
+mod teams;
 
 use super::agent::{self, Agent, Reaction};
 use super::diagnostic::{Cursor, Diagnostic, Place, Source};
-use super::methods::{self, Method};
+use super::methods::{self, Method, Methods};
 use super::policy::{Egress, Hook};
 use super::reader::read;
 use super::scan::Scan;
@@ -35,7 +36,7 @@ pub(super) struct Content {
     pub hooks: Vec<Arc<Hook>>,
     pub egress: Vec<Arc<Egress>>,
     /// By `htn_methods_file`.
-    pub methods: BTreeMap<String, Arc<[Method]>>,
+    pub methods: BTreeMap<String, Arc<Methods>>,
 }
 
 impl Content {
@@ -115,6 +116,17 @@ pub(super) struct Compiled {
 pub(super) fn compile(source: &Arc<Source>, scan: &mut Scan, secrets: &Secrets) -> Compiled {
     let mut compiler = Compiler { source, scan, secrets, out: Compiled::default() };
     compiler.documents();
+    compiler.out
+}
+
+pub(super) fn compile_agent(
+    source: &Arc<Source>,
+    yaml: Yaml,
+    scan: &mut Scan,
+    secrets: &Secrets,
+) -> Compiled {
+    let mut compiler = Compiler { source, scan, secrets, out: Compiled::default() };
+    compiler.agent(yaml, true);
     compiler.out
 }
 
@@ -283,23 +295,23 @@ impl Compiler<'_> {
         if self.out.content.methods.contains_key(name) {
             return;
         }
-        let (mut all, mut errors) = (Vec::new(), Vec::new());
+        let (mut all, mut errors) = (Methods::default(), Vec::new());
         for path in self.scan.yaml_files(&root) {
             match self.read_named(&path) {
                 Ok(source) => {
-                    let mut methods = methods::parse(&source, &mut errors);
+                    let mut methods = methods::parse(&source, &mut all.state, &mut errors);
                     for subtask in methods.iter_mut().flat_map(|method| &mut method.subtasks) {
                         subtask
                             .command
                             .iter_mut()
                             .for_each(|command| self.connect(command, &mut subtask.env, &path));
                     }
-                    all.append(&mut methods);
+                    all.methods.append(&mut methods);
                 }
                 Err(error) => errors.push(*error),
             }
         }
-        methods::check(&all, &mut errors);
+        super::methods_check::check(&all, &mut errors);
         if !errors.is_empty() {
             self.out.methods_errors.insert(name.clone(), errors);
         }

@@ -15,8 +15,9 @@ fn earlier(rng: &mut Rng, prefix: &str, count: usize) -> Vec<String> {
 fn methods(rng: &mut Rng) -> Value {
     let subtasks = (0..rng.usize(1..5)).map(|at| {
         let name = format!("{{{{ node }}}}-s{at}");
-        let mut subtask = match rng.u8(..4) {
-            0 => json!({"do": name}),
+        let mut subtask = match rng.u8(..5) {
+            0 => json!({"do": name, "verify": rng.bool()}),
+            4 => json!({"task": "many", "with": {"name": name}}),
             1 => json!({"command": ["effect", name], "idempotent": rng.bool()}),
             2 => json!({"task": "pair", "with": {"name": name}}),
             _ => json!({"task": "open", "description": name}),
@@ -29,6 +30,11 @@ fn methods(rng: &mut Rng) -> Value {
         {"task": "root", "goal": "goal of {node}", "subtasks": subtasks.collect::<Value>()},
 
         {"task": "pair", "ordered": rng.bool(), "subtasks": [{"do": "{{ name }}-a"}, {"command": ["effect", "{{ name }}-b"]}]},
+        {"task": "pair", "subtasks": [{"do": "{{ name }}-a"}, {"task": "open", "description": "{{ name }}-c"}]},
+        {"task": "many", "subtasks": [
+            {"id": "find", "command": ["list", "{{ name }}"], "output_schema": {"type": "array"}},
+            {"command": ["effect", "{{ name }}-{{ item }}"], "for_each": "deps.find"},
+        ]},
     ]})
 }
 
@@ -41,13 +47,15 @@ pub fn random(seed: u64) -> [Version; 2] {
             let id = format!("n{at}");
             let version = if rng.bool() && edited { "edited" } else { "first" };
             let mut node = match rng.u8(..6) {
-                0 => json!({"system_prompt": format!("{id} {version}")}),
+                0 => json!({"system_prompt": format!("{id} {version}"), "verify": rng.bool(), "judges": ["j0", "j1"]}),
                 1 => json!({"system_prompt": format!("{id} {version}"), "tools": ["pay", "look", "delegate_to_agent"], "workers": ["w0"], "memory": rng.bool()}),
                 2 | 3 => json!({"command": ["effect", id, version], "idempotent": rng.bool(), "retries": rng.u8(..2)}),
                 kind => json!({
                     "role": "coordinator", "prompt": format!("goal of {id}"), "workers": ["w0", "w1"], "system_prompt": id,
                     "htn_methods_file": (kind == 4).then_some("methods.yaml"),
-                    "coordinator": {"max_parallel": rng.u8(1..4), "on_task_failure": rng.choice(["continue", "continue", "fail"]), "synthesis": rng.choice(["model", "join"])},
+                    "coordinator": {"mode": rng.choice(["team", "team", "auto"]), "judges": ["j0", "j1"], "approve_plan": rng.u8(..3) == 0,
+                        "recovery": {"next_method": rng.bool(), "replanner": rng.bool().then_some("fixer")},
+                        "max_parallel": rng.u8(1..4), "on_task_failure": rng.choice(["continue", "continue", "fail"]), "synthesis": rng.choice(["model", "join"])},
                 }),
             };
             node["timeout"] = json!((rng.u8(..5) == 0 && !edited).then_some("2s"));
@@ -55,9 +63,10 @@ pub fn random(seed: u64) -> [Version; 2] {
             node
         });
         let workers = [json!({"id": "w0", "role": "worker", "tools": ["pay", "look"]}), json!({"id": "w1", "role": "worker"})];
-        let agents: Vec<_> = nodes.chain(workers).collect();
+        let helpers = ["j0", "j1", "fixer"].map(|id| json!({"id": id, "role": "worker", "system_prompt": id}));
+let agents: Vec<_> = nodes.chain(workers).chain(helpers).collect();
         let budget = (rng.u8(..4) == 0 && !edited).then(|| json!({"tokens": 9_000, "model_calls": 6}));
-        let points = ["before_model", "after_model", "before_tool", "after_tool"].into_iter().take(if rng.u8(..3) == 0 { 4 } else { 0 });
+        let points = ["before_model", "after_model", "before_tool", "after_tool", "plan_ready"].into_iter().take(if rng.u8(..3) == 0 { 5 } else { 0 });
 let config = json!({
 "hooks": points.map(|point| json!({"id": point, "on": point, "command": ["hook"]})).collect::<Value>(),
             "providers": {"ollama": {"max_concurrency": rng.u8(1..4)}},
@@ -75,7 +84,7 @@ pub fn plan(seed: u64, name: &str) -> Value {
     let rng = &mut Rng::with_seed(seed);
     let tasks = (0..rng.usize(1..5)).map(|at| {
         let tools = if rng.bool() { json!(["pay", "look"]) } else { json!([]) };
-        json!({"title": format!("p{at}"), "description": format!("{name} part {at}"), "tools": tools, "depends_on": earlier(rng, "p", at)})
+        json!({"title": format!("p{at}"), "description": format!("{name} part {at}"), "tools": tools, "verify": rng.u8(..4) == 0, "depends_on": earlier(rng, "p", at)})
     });
     json!({"tasks": tasks.collect::<Value>()})
 }

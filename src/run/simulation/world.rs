@@ -7,7 +7,7 @@ use crate::failure::Code;
 use crate::run::*;
 use crate::text;
 use fastrand::Rng;
-use serde_json::Value;
+
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
@@ -40,14 +40,8 @@ struct Outside {
 impl World {
     /// A failed run is fired again on `edited`.
     pub fn new(seed: u64, (first, policy): &Version, (edited, _): &Version, mishaps: u32) -> World {
-        let request = Request {
-            target: Id::known("all"),
-            as_agent: false,
-            goal: "the goal".into(),
-            input: Value::Null,
-            key: None,
-            cause: None,
-        };
+        let request =
+            Request { target: Id::known("all"), goal: "the goal".into(), ..Request::default() };
         let (run, record) = Run::create(RunId::default(), request, first.clone(), 0);
         let outside = Outside {
             rng: Rng::with_seed(seed),
@@ -87,6 +81,15 @@ impl World {
         world.feed(Input::Recover);
         world.feed(Input::Tick);
         world
+    }
+
+    /// A repaired plan has other tasks, and so another answer.
+    pub fn was_repaired(&self) -> bool {
+        self.run
+            .state
+            .steps
+            .iter()
+            .any(|step| step.is_superseded || step.task().is_some_and(|task| task.is_added))
     }
 
     pub fn is_edited(&self) -> bool {
@@ -213,6 +216,20 @@ impl World {
                     self.run.label(*step)
                 );
                 let message = print.map(|_| self.run.make_brief(*step).unwrap().message);
+                if let (Some(_), Some(team)) = (self.run[*step].task(), self.run[*step].parent) {
+                    let gates: Vec<_> = self.run[team]
+                        .children
+                        .iter()
+                        .filter(|child| matches!(self.run[**child].work, Work::Gate))
+                        .collect();
+                    assert!(
+                        !self.run.has_gate(team)
+                            || self.run[team].parent.is_some()
+                            || gates
+                                .first()
+                                .is_some_and(|gate| self.run[**gate].status == Status::Completed)
+                    );
+                }
                 for &need in &self.run[*step].needs {
                     assert!(self.run[need].status.delivered());
                     assert!(
@@ -298,7 +315,14 @@ impl World {
                         "a side effect repeats unasked: {said}"
                     );
                 }
-                (request, Outcome::Printed(format!("{}\n", Digest::of([said])).into()))
+                (
+                    request,
+                    Outcome::Printed(if line[0] == "list" {
+                        "[1,2]".into()
+                    } else {
+                        format!("{}\n", Digest::of([said])).into()
+                    }),
+                )
             }
         };
         let is_hooked = !self.outside.policy.hooks.is_empty()
@@ -340,7 +364,19 @@ impl World {
                 used_tools |= !ids.is_empty();
             }
         }
-        if call.schema.is_some() {
+        if call.system.as_deref() == Some("fixer") {
+            let situation: serde_json::Value =
+                serde_json::from_str(call.message.lines().last().unwrap()).unwrap();
+            let patch = serde_json::json!({"replace": [{"task": situation["failed"]["id"], "title": hash, "description": hash}], "add": [{"title": "more", "description": hash}]});
+            reply.text =
+                if self.outside.rng.u8(..4) == 0 { "{}".into() } else { patch.to_string().into() };
+        } else if call.system.as_deref().is_some_and(|system| system.starts_with('j')) {
+            // The judges of one answer mostly agree.
+            let doubts = self.outside.mishaps > 0 && hash.bytes()[0].is_multiple_of(3);
+            self.mishap(2);
+            reply.text =
+                serde_json::json!({"accept": !doubts, "critique": "a mishap"}).to_string().into();
+        } else if call.schema.is_some() {
             let plan = project::plan(hash.bytes()[0].into(), &hash.to_string());
             reply.text = if self.mishap(4) { "no plan".into() } else { plan.to_string().into() };
         } else if call.tools.is_empty() || used_tools {
