@@ -3,6 +3,8 @@
 //! A run is a journal of facts. A pure core decides; a thin engine commits, then acts.
 
 mod api;
+#[doc(hidden)]
+pub mod bench;
 mod bus;
 pub mod cli;
 mod config;

@@ -99,3 +99,7 @@ pub fn shortened(text: &str, limit: usize) -> Cow<'_, str> {
         kept => format!("{kept}\n[{} more bytes are left out.]", text.len() - kept.len()).into(),
     }
 }
+
+pub fn estimate_tokens(bytes: usize) -> u64 {
+    bytes.div_ceil(4) as u64
+}

@@ -18,6 +18,7 @@ agents:
     role: coordinator
     system_prompt: You lead a small research team.
     coordinator:
+      mode: team
       instructions: Prefer three tasks or fewer.
 
   - id: researcher

@@ -133,7 +133,9 @@ fn check(folder: &Folder, json: bool) -> Result<Exit> {
         .iter()
         .chain(&lattice.warnings)
         .for_each(|diagnostic| note(&format!("{diagnostic}\n")));
-    for (file, tasks) in lattice.frontiers().into_iter().filter(|_| !json) {
+    for (file, tasks) in
+        lattice.frontiers().into_iter().filter(|(_, tasks)| !json && !tasks.is_empty())
+    {
         print(&text::printable(&format!("{file} leaves to a model: {}", text::listing(tasks))));
     }
     let counts = [

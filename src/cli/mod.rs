@@ -68,7 +68,7 @@ fn report(error: &anyhow::Error, json: bool) -> Exit {
 
 fn start_logging(is_daemon: bool) {
     let usual = Targets::new()
-        .with_target("latticed", if is_daemon { LevelFilter::INFO } else { LevelFilter::OFF });
+        .with_target("latticed", if is_daemon { LevelFilter::INFO } else { LevelFilter::ERROR });
     let filter = std::env::var("RUST_LOG")
         .ok()
         .filter(|text| !text.is_empty())

@@ -89,9 +89,7 @@ impl Loader {
             }
             let changed = self.scan.touched.is_empty() || self.scan.digest != scan.digest;
             self.scan = scan;
-            if self.fallback.is_some() {
-                self.filled = filled;
-            }
+            self.filled = filled;
             return changed.then(|| assemble(&files, self.fallback.as_mut(), &self.secrets));
         }
     }
@@ -153,6 +151,7 @@ fn assemble(files: &[File], fallback: Option<&mut Fallback>, secrets: &Secrets) 
         let _ = secrets.reveal(name, setting);
     }
     let mut warnings = warnings(&contents, &lattice, secrets);
+    lattice.held_by = policy_file(files.iter().filter(|file| !file.compiled.errors.is_empty()));
     if let Some(fallback) = fallback {
         let chosen = choose(files, fallback, secrets);
         lattice = link_what_holds(files, &chosen);
@@ -255,8 +254,7 @@ fn link_what_holds(files: &[File], chosen: &[Option<Version>]) -> Lattice {
         .filter(moved)
         .map(|name| (Section::Provider, name))
         .collect();
-    let policy = absent()
-        .find(|file| ["hooks", "egress"].iter().any(|word| mentions(&file.source.text, word)));
+    let held_by = policy_file(absent());
     loop {
         let (lattice, faults) = link(&contents, &left_out);
         let before = left_out.len();
@@ -276,9 +274,16 @@ fn link_what_holds(files: &[File], chosen: &[Option<Version>]) -> Lattice {
             }
         }
         if left_out.len() == before {
-            return Lattice { held_by: policy.map(|file| file.source.name.clone()), ..lattice };
+            return Lattice { held_by, ..lattice };
         }
     }
+}
+
+/// The name of the first of `files` that may hold a policy.
+fn policy_file<'a>(mut files: impl Iterator<Item = &'a File>) -> Option<String> {
+    let may_hold =
+        |file: &&File| ["hooks", "egress"].iter().any(|word| mentions(&file.source.text, word));
+    files.find(may_hold).map(|file| file.source.name.clone())
 }
 
 fn warnings(contents: &[&Content], lattice: &Lattice, secrets: &Secrets) -> Vec<Diagnostic> {

@@ -20,6 +20,7 @@ use std::sync::Arc;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Methods {
     /// The starting facts.
+    #[serde(deserialize_with = "data")]
     pub state: Map<String, Value>,
     pub(super) methods: Vec<Method>,
 }
@@ -61,7 +62,7 @@ pub struct Method {
     pub ordered: bool,
     pub when: Option<Expression>,
     /// Applied after its subtasks.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "data")]
     pub sets: Map<String, Value>,
     /// Hands the task to the model on purpose.
     #[serde(default)]
@@ -79,9 +80,11 @@ pub struct Subtask {
     pub depends_on: Vec<Id>,
     pub when: Option<Expression>,
     pub for_each: Option<Expression>,
+    #[serde(deserialize_with = "data")]
     pub sets: Map<String, Value>,
 
     pub task: Option<Id>,
+    #[serde(deserialize_with = "data")]
     pub with: IndexMap<Id, Value>,
     /// What the model is asked to break down, if `task` has no method.
     pub description: Option<Template>,
@@ -103,6 +106,15 @@ pub struct Subtask {
     pub retries: Option<u32>,
     pub timeout: Option<Duration>,
     pub output_schema: Option<Schema>,
+}
+
+/// Among facts and parameters, `null` is a value and not a key left out.
+fn data<'de, D: serde::Deserializer<'de>, T: serde::de::DeserializeOwned>(
+    from: D,
+) -> Result<T, D::Error> {
+    let fault =
+        |error| serde::de::Error::custom(format!("{error}\nwrite `{{name: value}}` pairs here"));
+    T::deserialize(Value::deserialize(from)?).map_err(fault)
 }
 
 /// Text with `{name}` holes.

@@ -5,8 +5,7 @@ use super::roster::{Roster, shortfall};
 use super::task::{Bid, PlannedTask, Task};
 use crate::config::{Agent, Assignment, Id, Overflow};
 use crate::failure::{Code, Result};
-use crate::run::estimate_tokens;
-use crate::text::excerpt;
+use crate::text::{estimate_tokens, excerpt};
 use std::cmp::Reverse;
 use std::collections::HashMap;
 

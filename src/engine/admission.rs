@@ -152,6 +152,12 @@ impl Core {
         if request.plan.is_some() || request.variant.is_some() {
             definition.planner(request.plan.as_ref().and_then(|plan| plan.node.as_ref()))?;
         }
+        if request.mode.is_some() && definition.coordinators().next().is_none() {
+            return Err(Code::BadRequest.because(format!(
+                "`{}` has no coordinator for a mode to apply to",
+                request.target
+            )));
+        }
         if request.variant.is_some() {
             let (engine, mut lattice) = (self.engine(), self.lattice.clone());
             let (project, secrets) = (&engine.0.options.project, engine.secrets());
@@ -335,7 +341,7 @@ impl Core {
 fn key_conflict(key: &str, run: &Run) -> Failure {
     let (key, goal) = (excerpt(key, 80), excerpt(&run.request.goal, 80));
     Code::KeyConflict.because(format!(
-        "the key `{key}` belongs to run {}, which has another goal or input (`{goal}`)",
+        "the key `{key}` belongs to run {}, which has another goal, input, mode, plan or coordinator (its goal is `{goal}`)",
         run.id
     ))
 }

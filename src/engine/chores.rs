@@ -12,6 +12,8 @@ use std::time::Duration;
 const AT_ONCE: usize = 64;
 /// Chores that fall due close together share a commit.
 const SLACK: Millis = 50;
+/// Whoever fired a run must be able to collect its answer.
+const LEAST_RETAIN: Millis = 2_000;
 /// By then NATS has redelivered any message whose acknowledgement was lost.
 const REDELIVERY: Millis = 15_000;
 
@@ -91,7 +93,8 @@ impl Core {
 
     fn kept_until(&self, run: &Run, is_found_again: bool, oldest_unsent: Option<Millis>) -> Millis {
         let (workflow, ended) = (&run.definition.workflow, run.state.active_at);
-        let retained = ended + workflow.retain.map_or(self.retain(), |retain| retain.0);
+        let retained =
+            ended + workflow.retain.map_or(self.retain(), |retain| retain.0).max(LEAST_RETAIN);
         let resumable =
             (is_found_again && can_reopen(run)).then_some(ended + workflow.resume_within.0);
         let unsent = oldest_unsent

@@ -22,7 +22,9 @@ pub struct Embedder<'a> {
 impl Embedder<'_> {
     /// Vectors can be compared only if this is the same.
     pub fn digest(&self) -> Digest {
-        Digest::of(self.model.iter().flat_map(|name| [&*name.provider, name.model.as_written()]))
+        let model =
+            |name: &ModelName| self.secrets.reveal("model", &name.model).unwrap_or_default();
+        Digest::of(self.model.iter().flat_map(|name| [name.provider.to_string(), model(name)]))
     }
 
     pub async fn embed(&self, texts: &[String]) -> Result<Vec<Vector>, CallError> {

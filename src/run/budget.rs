@@ -4,15 +4,12 @@ use super::agenda::Lane;
 use super::fact::{Intent, Reply, Reservation, Squeeze};
 use crate::config::{Agent, Budget, Id, Overflow, Price};
 use crate::failure::{Code, Failure};
+use crate::text::estimate_tokens;
 use indexmap::IndexMap;
 use serde::Serialize;
 
 /// Reserved for the reply of an agent that sets no `max_tokens`.
 const USUAL_REPLY: u64 = 4096;
-
-pub fn estimate_tokens(bytes: usize) -> u64 {
-    bytes.div_ceil(4) as u64
-}
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Usage {

@@ -1,11 +1,11 @@
 //! What a model is sent, and how that is made to fit its window.
 
 use super::brief::{Backing, Brief};
-use super::budget::estimate_tokens;
 use super::effect::Prompt;
 use super::fact::*;
 use super::state::{Conversation, Run, Turn};
 use crate::config::Id;
+use crate::text::estimate_tokens;
 use crate::text::{self, add_section, shortened};
 use std::sync::Arc;
 

@@ -154,6 +154,7 @@ impl Run {
             let steps = &self.state.steps;
             self.agenda.retries.retain(|(_, step)| !steps[step.0].status.has_ended());
             idle = self.agenda.retries.is_empty()
+                && !self.agenda.policy.is_incomplete
                 && self.agenda.held.values().all(|held| held.is_empty() || !self.agenda.draining);
         }
         match (self.state.status, idle && !self.state.decisions.is_empty()) {

@@ -5,7 +5,7 @@ use super::fact::*;
 use super::grants::Implementation;
 use super::remember::Mind;
 use super::state::Run;
-pub use super::{budget::estimate_tokens, state::Turn};
+pub use super::state::Turn;
 use crate::config::{
     Agent, Builtin, Duration, Env, Hook, Id, McpServer, Millis, Point, Provider, Sampling, Schema,
     Tool, WebSearch,

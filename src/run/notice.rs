@@ -106,6 +106,17 @@ impl Run {
     /// Which node and task a call's streamed text belongs to.
     pub fn speaker(&self, call: super::CallId) -> Option<serde_json::Value> {
         let step = self.intent(call).map(|_| call.slot.step)?;
+        // A reply that a hook may hold back is not streamed past it.
+        let agent = &self.declared_agent(step).id;
+        if self
+            .agenda
+            .policy
+            .hooks_for(crate::config::Point::AfterModel, agent, None)
+            .next()
+            .is_some()
+        {
+            return None;
+        }
         Some(
             json!({"node": self.node(step).agent.id, "task": self.task_id(step), "title": self.label(step)}),
         )

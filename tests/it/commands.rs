@@ -10,19 +10,19 @@ fn shell(line: &str, keys: &str) -> Project {
 }
 
 #[track_caller]
-fn child_of(project: &Project) -> u32 {
+pub fn child_of(project: &Project) -> u32 {
     wait_for("the child's id", || project.read("child").strip_suffix('\n')?.parse().ok())
 }
 
 #[track_caller]
-fn wait_until_gone(pid: u32) {
+pub fn wait_until_gone(pid: u32) {
     wait_until("the child to end", || {
         std::fs::read_to_string(format!("/proc/{pid}/stat"))
             .map_or(true, |stat| stat.contains(") Z "))
     });
 }
 
-const STUBBORN: &str = "trap '' TERM HUP INT; sleep 200 & echo $! > child";
+pub const STUBBORN: &str = "trap '' TERM HUP INT; sleep 200 & echo $! > child";
 
 #[test]
 fn a_command_gets_its_message_and_variables_but_not_the_token() {

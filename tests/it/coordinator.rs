@@ -5,7 +5,7 @@ use crate::support::*;
 use serde_json::{Value, json};
 
 /// Plans with `plan`, fails a task whose message begins with `fail`, and otherwise repeats its message.
-fn planner(plan: impl ToString) -> Model {
+pub fn planner(plan: impl ToString) -> Model {
     let plan = plan.to_string();
     Model::new(
         move |request| if request.is_planning() { Reply::text(&plan) } else { work(request) },
@@ -21,27 +21,31 @@ pub fn work(request: &Request) -> Reply {
     }
 }
 
-/// The coordinator `chief` with `keys`, over `workers`, which are its pool.
-fn team(model: &Model, keys: Value, workers: Value) -> Project {
+/// The coordinator `chief` with `keys`, over `workers`, which are its pool. Its mode is `team`, unless set.
+pub fn team(model: &Model, keys: Value, workers: Value) -> Project {
     let mut workers = workers.as_array().unwrap().clone();
     workers.iter_mut().for_each(|worker| worker["role"] = "worker".into());
     let ids: Vec<_> = workers.iter().map(|worker| &worker["id"]).collect();
     let chief = json!({"id": "chief", "role": "coordinator", "provider": "mock", "model": "big", "workers": ids});
-    workers.push(with(chief, keys));
+    let mut chief = with(chief, keys);
+    if chief["coordinator"]["mode"].is_null() {
+        chief["coordinator"]["mode"] = "team".into();
+    }
+    workers.push(chief);
     let tools = ["saw", "drill", "glue"].map(|id| json!({"id": id, "command": "true"}));
     Project::with_model(model, &json!({"agents": workers, "tools": tools}).to_string())
 }
 
-fn with(mut object: Value, keys: Value) -> Value {
+pub fn with(mut object: Value, keys: Value) -> Value {
     object.as_object_mut().unwrap().extend(keys.as_object().unwrap().clone());
     object
 }
 
-fn task(title: &str, keys: Value) -> Value {
+pub fn task(title: &str, keys: Value) -> Value {
     with(json!({"title": title, "description": title}), keys)
 }
 
-fn plain(titles: &[&str]) -> Value {
+pub fn plain(titles: &[&str]) -> Value {
     titles.iter().map(|title| task(title, json!({}))).collect()
 }
 
@@ -77,7 +81,7 @@ workflows:
     for (target, node, pool) in
         [("two", "chief", &["b"][..]), ("chief", "chief", &["a", "b"]), ("three", "owner", &["c"])]
     {
-        let run = project.fire(target, "go");
+        let run = project.json(&["fire", target, "go", "--mode", "team"], 0);
         let bids = run["nodes"][node]["tasks"][0]["bids"].as_array().unwrap();
         assert_eq!(
             bids.iter().map(|bid| bid["worker"].as_str().unwrap()).collect::<Vec<_>>(),
@@ -414,4 +418,46 @@ fn a_failed_synthesis_is_all_that_firing_again_repeats() {
     assert_has(failure(&project.fire("chief", "go"), "PROVIDER_ERROR"), "not now");
     assert_eq!(output(&project.fire("chief", "go")), "the answer");
     assert_eq!(model.calls(), 4);
+}
+
+#[test]
+fn the_other_strategies_assign_by_turn_by_load_and_by_fit() {
+    let model = planner(json!([
+        task("named", json!({"assignee": "a"})),
+        task("sums", json!({})),
+        task("more sums", json!({})),
+        task("cut", json!({"tools": ["saw"]})),
+    ]));
+    for (strategy, expected) in [
+        ("round_robin", ["a", "a", "b", "c"]),
+        ("least_busy", ["a", "b", "c", "c"]),
+        ("capability_match", ["a", "b", "b", "c"]),
+    ] {
+        let workers = json!([{"id": "a"}, {"id": "b", "capabilities": ["sums"]}, {"id": "c", "tools": ["saw"]}]);
+        let project = team(&model, json!({"coordinator": {"assignment": strategy}}), workers);
+        assert_eq!(column(&project.fire("chief", "go"), "assignee"), json!(expected), "{strategy}");
+    }
+}
+
+#[test]
+fn workers_and_their_delegates_see_the_team_only_with_reveal_context() {
+    for reveal in [false, true] {
+        let model = Model::new(|request| match request.user() {
+            _ if request.is_planning() => {
+                Reply::text(json!([task("pass on", json!({"assignee": "a"}))]))
+            }
+            message if message.ends_with("pass on") && request.index == 1 => {
+                Reply::calls(&[("delegate_to_agent", json!({"agent": "b", "task": "handed"}))])
+            }
+            _ => work(request),
+        });
+        let workers = json!([{"id": "a", "tools": ["delegate_to_agent"]}, {"id": "b"}]);
+        let project = team(&model, json!({"coordinator": {"reveal_context": reveal}}), workers);
+        output(&project.fire("chief", "the secret goal"));
+        for (request, own) in model.requests()[1..3].iter().zip(["You are a.", "You are b."]) {
+            for part in ["the secret goal", "a, b", own] {
+                assert_eq!(request.user().contains(part), reveal, "{}", request.user());
+            }
+        }
+    }
 }

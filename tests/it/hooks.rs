@@ -403,7 +403,7 @@ fn hooks_reach_the_planner_workers_adhoc_workers_delegates_and_synthesis() {
         &format!(
             "tools: [{PAY}]
 agents:
-  - {{id: chief, role: coordinator, provider: mock, model: m, workers: [w, d], coordinator: {{adhoc_tools: [pay]}}}}
+  - {{id: chief, role: coordinator, provider: mock, model: m, workers: [w, d], coordinator: {{mode: team, adhoc_tools: [pay]}}}}
   - {{id: w, role: worker, tools: [delegate_to_agent]}}
   - {{id: d, role: worker}}"
         ),

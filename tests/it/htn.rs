@@ -6,14 +6,14 @@ use crate::support::*;
 use serde_json::json;
 
 /// `chief` has no model.
-fn offline(methods: &str) -> Project {
+pub fn offline(methods: &str) -> Project {
     let project =
         Project::new("agents: [{id: chief, role: coordinator, htn_methods_file: methods/m.yaml}]");
     project.write("methods/m.yaml", methods);
     project
 }
 
-fn staffed(model: &Model, methods: &str) -> Project {
+pub fn staffed(model: &Model, methods: &str) -> Project {
     let project = Project::with_model(
         model,
         "

@@ -2,7 +2,7 @@
 
 use super::Compiler;
 use crate::config::agent::{Agent, Role};
-use crate::config::coordination::{Mode, Obligation, Strategy};
+use crate::config::coordination::{Mode, Obligation, Recovery, Strategy};
 use crate::config::diagnostic::Cursor;
 use std::collections::HashSet;
 
@@ -34,13 +34,14 @@ impl Compiler<'_> {
         self.check_routing(agent, under.key("routing"));
         self.check_governance(agent, under.key("governance"));
         self.check_verify(agent, at);
-        let recovery = under.key("recovery");
-        if settings.recovery.replanner.is_none()
-            && !settings.recovery.next_method
-            && ["max_revisions", "max_added_tasks"].iter().any(|key| recovery.has(key))
+        let (recovery, usual) = (&settings.recovery, Recovery::default());
+        let limits = |recovery: &Recovery| (recovery.max_revisions, recovery.max_added_tasks);
+        if recovery.replanner.is_none()
+            && !recovery.next_method
+            && limits(recovery) != limits(&usual)
         {
             self.error(
-                recovery,
+                under.key("recovery"),
                 "these limits bound no recovery",
                 "add `replanner` or `next_method: true`",
             );
