@@ -20,7 +20,6 @@ use std::sync::Arc;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Methods {
     /// The starting facts.
-    #[serde(deserialize_with = "data")]
     pub state: Map<String, Value>,
     pub(super) methods: Vec<Method>,
 }
@@ -259,6 +258,7 @@ pub(super) fn parse(
     struct Document {
         #[serde(rename = "methods")]
         _methods: Option<IgnoredAny>,
+        #[serde(default, deserialize_with = "data")]
         state: Option<Map<String, Value>>,
     }
     let mut methods = Vec::new();

@@ -76,8 +76,7 @@ pub fn read_patch(
     // Where each change goes. A change to the failed task is a new task that stands in for it.
     let mut next = plan.len();
     let mut place = |name: Option<&str>, faults: &mut Vec<Failure>| {
-        let old = name
-            .map(|name| before.resolve("the patch", [name.to_owned()], faults).first().copied());
+        let old = name.map(|name| before.resolve(None, [name.to_owned()], faults).first().copied());
         match old {
             Some(None) => None,
             Some(Some(old)) if old != failed && !plan[old].is_unstarted => {
@@ -170,7 +169,7 @@ pub fn read_patch(
         let kept = || old.map(|old| plan[old].needs.clone()).unwrap_or_default();
         needs[*at] = depends_on
             .clone()
-            .map_or_else(kept, |names| titles.resolve(&task.title, names, &mut faults));
+            .map_or_else(kept, |names| titles.resolve(Some(&task.title), names, &mut faults));
     }
     let mut changed: Vec<_> = drafts.iter().map(|(at, _, task, _)| (*at, task.clone())).collect();
     if let Some(stand_in) = patch.stand_in {

@@ -98,8 +98,11 @@ pub fn read_plan(reply: &str, roster: Roster) -> Result<Plan> {
         };
         match Written::deserialize(item) {
             Ok(mut written) => {
-                planned.needs =
-                    titles.resolve(&written.title, names(written.depends_on.take()), &mut faults);
+                planned.needs = titles.resolve(
+                    Some(&written.title),
+                    names(written.depends_on.take()),
+                    &mut faults,
+                );
                 planned.task = written.task(roster, &mut faults, &mut plan.warnings);
             }
             Err(error) => faults.push(invalid(format!(
@@ -162,9 +165,10 @@ impl<'a> Titles<'a> {
     }
 
     /// What the task called `title` means by each of `named`.
+    /// `title` is that of the task that names them. Without one, a patch does.
     pub fn resolve(
         &self,
-        title: &str,
+        title: Option<&str>,
         named: impl IntoIterator<Item = String>,
         faults: &mut Vec<Failure>,
     ) -> Vec<usize> {
@@ -186,10 +190,12 @@ impl<'a> Titles<'a> {
                 ),
                 Some(_) => "which is the title of several tasks".to_owned(),
             };
-            let (title, name) = (excerpt(title, 80), excerpt(&name, 80));
+            let whose = title.map_or("the patch names".into(), |title| {
+                format!("task `{}` depends on", excerpt(title, 80))
+            });
             faults.push(
                 Code::InvalidTaskDependencies
-                    .because(format!("task `{title}` depends on `{name}`, {problem}")),
+                    .because(format!("{whose} `{}`, {problem}", excerpt(&name, 80))),
             );
         }
         needs.into_iter().collect()

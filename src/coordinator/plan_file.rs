@@ -181,7 +181,8 @@ impl PlanFile {
         );
         let mut plan = Vec::new();
         for (at, filed) in self.tasks.iter().enumerate() {
-            let needs = titles.resolve(&filed.title, filed.depends_on.iter().cloned(), &mut faults);
+            let needs =
+                titles.resolve(Some(&filed.title), filed.depends_on.iter().cloned(), &mut faults);
             let task = filed
                 .clone()
                 .task(roster, &has_tool)

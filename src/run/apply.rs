@@ -66,7 +66,8 @@ impl Run {
             Fact::Routed { step, route, reason } => {
                 self.change_team(*step, |team| team.route = Some((*route, reason.clone())))
             }
-            Fact::Planned { step } => {
+            Fact::Planned { step, order } => {
+                self.reorder(*step, order);
                 self.change_team(*step, |team| team.must_plan = false);
                 self.thaw(*step);
             }

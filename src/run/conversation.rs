@@ -108,9 +108,7 @@ impl Run {
             {
                 Err(Code::OutputInvalid.because("the reply is empty"))
             }
-            Expectation::Patch(failed) => {
-                self.read_patch(self[step].node, *failed, answer).map(|_| None)
-            }
+            Expectation::Patch(failed) => self.read_patch(*failed, answer).map(|_| None),
             Expectation::Text | Expectation::Hint(_) => Ok(None),
         };
         match output {

@@ -83,6 +83,9 @@ pub enum Fact {
     /// The team's plan is whole, and its tasks are spawned.
     Planned {
         step: StepId,
+        /// The tasks in the order written, where a change of method has spawned them in another.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        order: Vec<StepId>,
     },
     /// A task that has not started is changed.
     Revised {

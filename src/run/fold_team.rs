@@ -75,6 +75,12 @@ impl Run {
         }
     }
 
+    /// Puts `order` after the team's other children.
+    pub(super) fn reorder(&mut self, team: StepId, order: &[StepId]) {
+        let places: std::collections::HashMap<_, _> = order.iter().zip(0..).collect();
+        self[team].children.sort_by_key(|child| places.get(child).copied());
+    }
+
     pub(super) fn handled(&mut self, step: StepId) {
         let lost =
             self.team(step).failures.front().copied().filter(|&failed| !self[failed].is_superseded);
@@ -102,7 +108,13 @@ impl Run {
             self[step].conversation.as_ref().is_some_and(|conversation| conversation.effects > 0)
         };
         let had_effect = acted(step) || self.all_tasks(step).into_iter().any(acted);
-        by.into_iter().for_each(|stand_in| self[stand_in].follows_effect = had_effect);
+        if let Some((stand_in, team)) = by.zip(self[step].parent) {
+            self[stand_in].follows_effect = had_effect;
+            self[team].children.sort_by_key(|&child| child == stand_in);
+            let after =
+                self[team].children.iter().position(|&child| child == step).map_or(0, |at| at + 1);
+            self[team].children[after..].rotate_right(1);
+        }
         // A failure that was lost earlier may belong to the method that is now given up.
         if let Some(team) = self[step].parent.filter(|&team| self.team(team).lost == Some(step)) {
             let counts = |task: &StepId| {

@@ -49,10 +49,17 @@ impl Run {
                 &node.methods.clone().unwrap_or_default(),
                 deferred,
                 &context,
+                bans,
             );
         }
         let Some(methods) = &node.methods else { return Ok(Outline::unplanned()) };
-        match coordinator::expand(methods, &goal, &context, bans)? {
+        let explain = |mut failure: crate::failure::Failure| {
+            if failure.code == Code::TemplateError && failure.message.contains("`deps.") {
+                failure.message += "; `deps` holds the node's dependencies, and only `for_each` sees a sibling: a task is handed the results that it depends on";
+            }
+            failure
+        };
+        match coordinator::expand(methods, &goal, &context, bans).map_err(explain)? {
             Some(outline) => Ok(outline),
             None if node.agent.has_model() => Ok(Outline::unplanned()),
             None => {
@@ -93,15 +100,17 @@ impl Run {
             _ => {
                 let mut outline = self.outline(team, &self.team(team).bans)?;
                 // What a gate has passed covers the items of a `for_each`, but not what a model adds to them.
-                let is_news = route.is_some() || !outline.frontiers().is_empty();
+                let is_news = route.is_some()
+                    || !self.team(team).bans.is_empty()
+                    || !outline.frontiers().is_empty();
                 if !self.fill_frontiers(team, &mut outline)? {
                     return Ok(());
                 }
                 (outline.flatten()?, is_news)
             }
         };
-        self.adopt_plan(team, plan)?;
-        self.record(Fact::Planned { step: team });
+        let order = Some(self.adopt_plan(team, plan)?).filter(|order| !order.is_sorted());
+        self.record(Fact::Planned { step: team, order: order.unwrap_or_default() });
         if is_news {
             self.gate(team);
         }
@@ -160,8 +169,8 @@ impl Run {
     }
 
     /// Spawns the tasks that are new. Of those that the team already has, what has begun is left
-    /// alone, and the rest is rewired or dropped.
-    fn adopt_plan(&mut self, team: StepId, mut plan: Vec<PlannedTask>) -> Result<()> {
+    /// alone, and the rest is rewired or dropped. Gives the plan's steps.
+    fn adopt_plan(&mut self, team: StepId, mut plan: Vec<PlannedTask>) -> Result<Vec<StepId>> {
         plan.iter_mut().for_each(|planned| planned.key = self.child_key(team, "task", planned.key));
         let keys: HashSet<_> = plan.iter().map(|planned| planned.key).collect();
         let (kept, dropped): (Vec<_>, Vec<_>) =
@@ -214,7 +223,7 @@ impl Run {
                 });
             }
         }
-        let in_plan: HashSet<_> = ids.into_iter().collect();
+        let in_plan: HashSet<_> = ids.iter().copied().collect();
         for step in dropped {
             if !in_plan.contains(&step)
                 && !self[step].is_superseded
@@ -226,7 +235,7 @@ impl Run {
                 }
             }
         }
-        Ok(())
+        Ok(ids)
     }
 
     /// Assigns `plan`, whose keys are final and whose needs are steps, and adds it to the team's tasks.
@@ -286,7 +295,7 @@ impl Run {
             node: Some(self.node(team).agent.id.clone()),
             target: Some(self.request.target.clone()),
             goal: Some(self.request.goal.to_string()),
-            route: self.team(self[team].node).route.as_ref().map(|(route, _)| route.to_string()),
+            route: self.route_of(team).map(|route| route.to_string()),
             tasks: tasks.collect(),
         }
     }

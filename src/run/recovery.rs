@@ -14,7 +14,8 @@ impl Run {
     /// Whether a failure among the team's tasks waits to be looked at. Declared graphs are not repaired.
     pub(super) fn may_recover(&self, team: StepId) -> bool {
         let (recovery, state) = (&self.node(team).agent.coordinator.recovery, self.team(team));
-        let is_planned = matches!(state.route, Some((Route::Team | Route::Htn | Route::Plan, _)));
+        let is_planned =
+            matches!(self.route_of(team), Some(Route::Team | Route::Htn | Route::Plan));
         is_planned
             && (recovery.next_method || recovery.replanner.is_some())
             && state.revisions < recovery.max_revisions
@@ -64,7 +65,7 @@ impl Run {
     fn method_to_give_up(&self, team: StepId, failed: StepId) -> Option<coordinator::Ban> {
         let state = self.team(team);
         if !self.node(team).agent.coordinator.recovery.next_method
-            || !matches!(state.route, Some((Route::Htn, _)))
+            || !matches!(self.route_of(team), Some(Route::Htn))
         {
             return None;
         }
@@ -107,7 +108,8 @@ impl Run {
         ))
     }
 
-    pub(super) fn read_patch(&self, team: StepId, failed: StepId, reply: &str) -> Result<Patch> {
+    pub(super) fn read_patch(&self, failed: StepId, reply: &str) -> Result<Patch> {
+        let team = self[failed].parent.expect("a task has a team");
         let position: HashMap<_, _> = self.tasks(team).zip(0..).collect();
         let plan = self.tasks(team).filter_map(|step| {
             Some(Present {
@@ -130,7 +132,7 @@ impl Run {
     /// Whatever can fail does so before the first fact, so a patch is applied whole or not at all.
     fn apply_patch(&mut self, team: StepId, failed: StepId, replanner: StepId) -> Result<()> {
         let Patch { tasks, stand_in, warnings } =
-            self.read_patch(team, failed, &self.payload(Some(replanner)))?;
+            self.read_patch(failed, &self.payload(Some(replanner)))?;
         if tasks.is_empty() {
             return Ok(());
         }

@@ -21,6 +21,11 @@ impl Run {
             || self.agenda.policy.hooks_for(Point::PlanReady, &agent.id, None).next().is_some()
     }
 
+    /// The route that the team's node has taken.
+    pub(super) fn route_of(&self, team: StepId) -> Option<Route> {
+        self.team(self[team].node).route.as_ref().map(|(route, _)| *route)
+    }
+
     fn mode(&self, node: StepId) -> Mode {
         self.request.mode.unwrap_or(self.node(node).agent.coordinator.mode)
     }

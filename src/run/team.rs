@@ -104,7 +104,10 @@ impl Run {
         }
         let outputs = self
             .tasks(team)
-            .filter(|&task| self[task].feeds.is_empty())
+            .filter(|&task| {
+                !self[task].is_superseded
+                    && self[task].feeds.iter().all(|&fed| self[fed].is_superseded)
+            })
             .map(|task| json!(self[task].output));
         let output = Output::Json(Arc::new(outputs.collect()));
         limits::check_output(output.text().len())?;

@@ -21,7 +21,11 @@ fn mended_by(patch: Value, limits: Value) -> (Model, Project) {
         _ => work(request),
     });
     let keys = json!({"coordinator": {"recovery": with(json!({"replanner": "mender"}), limits)}});
-    let project = team(&model, keys, json!([{"id": "good"}, {"id": "bad", "provider": "mock", "model": "broken"}]));
+    let project = team(
+        &model,
+        keys,
+        json!([{"id": "good"}, {"id": "bad", "provider": "mock", "model": "broken"}]),
+    );
     let mender = "agents: [{id: mender, role: worker, provider: mock, model: mender}]";
     project.write("workflows/mender.yaml", mender);
     (model, project)
@@ -173,4 +177,27 @@ fn however_a_team_ends_no_process_is_left() {
         assert!(!statuses.contains("running") && !statuses.contains("pending"), "{statuses}");
         wait_until_gone(child);
     }
+}
+
+#[test]
+fn an_item_found_at_run_time_tries_its_next_method_too() {
+    let project = offline(
+        r#"methods:
+  - task: root
+    goal: go
+    subtasks:
+      - {id: list, command: [printf, "x\\ny"]}
+      - {id: each, task: fetch, for_each: deps.list | lines, with: {name: "{{ item }}"}}
+      - {command: tee gathered, depends_on: [each]}
+  - {task: fetch, subtasks: [{command: [./step, "near-{{ name }}"]}]}
+  - {task: fetch, subtasks: [{command: [./step, "far-{{ name }}"]}]}"#,
+    )
+    .with_steps();
+    project.spoil("near-x");
+    project.write("next.yaml", "recovery: {next_method: true}");
+    output(&project.json(&["fire", "chief", "go", "--coordinator", "next.yaml"], 0));
+    assert_eq!(project.calls(["near-x", "far-x", "near-y", "far-y"]), [1, 1, 1, 0]);
+    let gathered: Vec<String> = serde_json::from_str(&project.read("gathered")).unwrap();
+    let names: Vec<_> = gathered.iter().map(|output| output.split('(').next().unwrap()).collect();
+    assert_eq!(names, ["far-x", "near-y"]);
 }

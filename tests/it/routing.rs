@@ -95,7 +95,10 @@ fn the_mode_is_part_of_what_makes_a_fire_the_same() {
     assert_eq!(fire("both").0, 400);
     project.write("workflows/lone.yaml", "agents: [{id: lone, command: [cat]}]");
     daemon.kill();
-    assert_has(project.run(&["fire", "lone", "hi", "--mode", "team"]).expect(2).stderr, "no coordinator");
+    assert_has(
+        project.run(&["fire", "lone", "hi", "--mode", "team"]).expect(2).stderr,
+        "no coordinator",
+    );
 }
 
 #[test]

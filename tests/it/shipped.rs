@@ -121,3 +121,24 @@ fn an_order_is_booked_once_however_often_its_event_arrives() {
     assert_eq!(newest("takings"), "2 orders, 2005 in all\n");
     assert_eq!(newest("flag-large"), "Order B needs a second look.\n");
 }
+
+#[test]
+fn a_backup_is_packed_onto_two_disks_by_backtracking_and_copied_by_the_next_method() {
+    let project = Project::new(include_str!("../../examples/two-disks/workflows/backup.yaml"));
+    project
+        .write("methods/backup.yaml", include_str!("../../examples/two-disks/methods/backup.yaml"));
+    project.script("bin/rsync", "exit 1");
+    let path = format!("{}:{}", project.path("bin").display(), std::env::var("PATH").unwrap());
+    let project = project.env("PATH", path);
+    let files = [("a", 30, "b"), ("b c", 30, "a"), ("d", 20, "b"), ("e", 20, "a"), ("f", 20, "a")];
+    files
+        .iter()
+        .for_each(|(name, size, _)| project.write(&format!("data/{name}"), "x".repeat(*size)));
+    let data = project.path("data");
+    let fire = |room| project.run(&["fire", "backup", data.to_str().unwrap(), "--input", room]);
+    assert_has(fire(r#"{"a": 10, "b": 50}"#).expect(1).stderr, "HTN_NO_PLAN");
+    fire(r#"{"a": 70, "b": 50}"#).expect(0);
+    for (name, size, disk) in files {
+        assert_eq!(project.read(&format!("disks/{disk}/{name}")).len(), size, "{name}");
+    }
+}

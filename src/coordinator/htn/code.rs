@@ -138,7 +138,7 @@ impl<'a> Library<'a> {
                 .collect::<Result<_>>()?;
             Ok(SubtaskCode {
                 source,
-                name: source.id.as_ref().map_or(format!("#{at}"), Id::to_string),
+                name: source.id.as_ref().map_or(format!("#{}", at + 1), Id::to_string),
                 needs,
                 sources: method.sources_of(source).collect(),
                 methods: source

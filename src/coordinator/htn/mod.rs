@@ -56,6 +56,7 @@ pub fn expand_deferred(
     methods: &Methods,
     deferred: &Deferred,
     context: Context,
+    bans: &[Ban],
 ) -> Result<Outline> {
     let root = Method::of(deferred.subtask.clone());
     let library = Library::new(methods, Some(&root))?;
@@ -63,6 +64,6 @@ pub fn expand_deferred(
         .parameters
         .iter()
         .map(|(name, value)| (name.as_str().into(), to_template_value(value)));
-    Search::new(&library, context, &[], |_| Ok(to_template_value(&deferred.state)))?
+    Search::new(&library, context, bans, |_| Ok(to_template_value(&deferred.state)))?
         .run(vec![(methods.len(), parameters.collect())])
 }

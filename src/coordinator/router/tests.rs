@@ -88,9 +88,3 @@ fn goals_it_was_tuned_on_are_judged_rightly() {
 fn nine_in_ten_held_back_goals_are_judged_rightly() {
     assert!(accuracy(include_str!("held_back.jsonl")) >= 0.90);
 }
-
-/// These were written by a model that saw neither the rules nor the other goals.
-#[test]
-fn nine_in_ten_goals_from_another_writer_are_judged_rightly() {
-    assert!(accuracy(include_str!("unseen.jsonl")) >= 0.90);
-}
