@@ -27,7 +27,10 @@ static QUOTED: LazyLock<Regex> = LazyLock::new(|| {
 static COLON: LazyLock<Regex> = LazyLock::new(|| pattern(r":[^/0-9]"));
 static SENTENCE: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?s).+?([.!?]\s|\n|$)"));
 static ITEM: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r"(?m)^([-*]\s|[•・])|[①-⑳]|\b[1-9](\)|\.[^0-9])|(^|\s)[一二三四],|->|→|=>")
+    pattern(
+        r"(?m)^([-*]\s|[•・])|[①-⑳]|\b[1-9](\)|\.[^0-9])|(^|[\s:;(])([1-9一二三四],[^0-9\s]|[a-d]\))
+        |->|→|=>",
+    )
 });
 
 /// `None` for a simple goal, or else a reason that completes "the goal …".

@@ -83,6 +83,7 @@ fn goals_it_was_tuned_on_are_judged_rightly() {
     assert!(accuracy(include_str!("tuning.jsonl")) >= 0.95);
 }
 
+/// A model that saw neither the rules nor the other goals wrote and labelled these.
 /// Once a rule is changed in answer to one of these goals, they belong in the tuning file.
 #[test]
 fn nine_in_ten_held_back_goals_are_judged_rightly() {
