@@ -256,6 +256,11 @@ pub enum Cwd {
     Anywhere,
 }
 
+impl Cwd {
+    /// The workspace of an agent that names none.
+    pub const USUAL: &str = "workspace";
+}
+
 impl TryFrom<Value> for Cwd {
     type Error = &'static str;
 

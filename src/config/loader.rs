@@ -288,7 +288,8 @@ fn policy_file<'a>(mut files: impl Iterator<Item = &'a File>) -> Option<String> 
 
 fn warnings(contents: &[&Content], lattice: &Lattice, secrets: &Secrets) -> Vec<Diagnostic> {
     let mut settings: Vec<_> = contents.iter().flat_map(|content| content.settings()).collect();
-    let mut warnings = Vec::new();
+    let mut warnings: Vec<_> =
+        contents.iter().flat_map(|content| content.warnings.clone()).collect();
     let mut providers_seen: HashSet<_> =
         contents.iter().flat_map(|content| &content.providers).map(|(name, _)| name).collect();
     for agent in lattice.agents.values() {
@@ -302,6 +303,19 @@ fn warnings(contents: &[&Content], lattice: &Lattice, secrets: &Secrets) -> Vec<
                 .flat_map(|provider| provider.settings())
                 .map(|(name, setting)| (name, setting, at.key("provider"))),
         );
+        let knobs = agent.sampling.as_ref().map(|sampling| sampling.knobs()).unwrap_or_default();
+        for (name, _) in agent.models() {
+            let lacks = lattice
+                .providers
+                .get(name)
+                .map_or(&[][..], |provider| provider.lacks(name, secrets));
+            for knob in lacks.iter().filter(|knob| knobs.contains_key(**knob)) {
+                let warning = at.key("sampling").key(knob).error(format!(
+                    "`{name}` cannot honour `sampling.{knob}`, so each call to it fails"
+                ));
+                warnings.push(warning.help("remove it"));
+            }
+        }
         if lattice.web_search.is_none() && agent.holds("web_search") {
             let warning = at
                 .key("tools")

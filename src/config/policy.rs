@@ -76,6 +76,12 @@ pub enum FixedAction {
     Ask,
 }
 
+impl Hook {
+    pub fn binds(&self, agent: &str) -> bool {
+        self.agents.is_empty() || self.agents.iter().any(|id| **id == *agent)
+    }
+}
+
 impl Policy {
     pub fn hooks_for<'a>(
         &'a self,
@@ -85,7 +91,7 @@ impl Policy {
     ) -> impl Iterator<Item = &'a Arc<Hook>> {
         self.hooks.iter().filter(move |hook| {
             hook.on == point
-                && (hook.agents.is_empty() || hook.agents.iter().any(|id| **id == *agent))
+                && hook.binds(agent)
                 && (hook.tools.is_empty()
                     || hook.tools.iter().any(|name| tool.is_some_and(|tool| covers(name, tool))))
         })

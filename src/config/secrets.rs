@@ -15,7 +15,8 @@ static VARIABLE: LazyLock<Regex> =
     LazyLock::new(|| regex(r"\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}"));
 const SECRET_NAME: &str =
     "(?i-u:key|token|secret|password|passwd|credentials|authorization|cookie|_pass|_pat)";
-static ENDS_AS_SECRET: LazyLock<Regex> = LazyLock::new(|| regex(&format!("{SECRET_NAME}$")));
+/// What stands in for a secret that is scrubbed.
+pub const SCRUBBED: &str = "[secret]";
 const SEALED: &str = "sealed:";
 /// A shorter value is a placeholder such as `none`, and scrubbing it would damage ordinary text.
 const SHORTEST_SCRUBBED: usize = 8;
@@ -24,15 +25,52 @@ fn regex(pattern: &str) -> Regex {
     Regex::new(pattern).expect("a fixed pattern")
 }
 
+/// Whether a variable, header, flag or parameter of this name holds a secret: one of its words says
+/// so, and no later word makes it a setting about one, as in `TOKEN_LIMIT` or `KEY_FILE`.
+fn is_secret_name(name: &str) -> bool {
+    static SECRET: LazyLock<Regex> = LazyLock::new(|| {
+        let word = "(?:^|[-_])(?:(?:api)?key|auth|pwd)|[-_](?:pass|pat)|token|secret|password|passwd|credentials";
+        regex(&format!("(?i-u){SECRET_NAME}[0-9]*$|(?:{word})[0-9]*$|(?:{word})[0-9]*[-_]"))
+    });
+    static ABOUT_ONE: LazyLock<Regex> = LazyLock::new(|| {
+        regex(concat!(
+            "(?i-u)[-_](?:file|path|dir|sock|url|uri|endpoint|host|port|domain|server|region|limit|budget|",
+            "count|max|min|size|len|length|bytes|ttl|timeout|expiry|seconds|name|user|username|email|type|",
+            "mode|method|scheme|provider|backend|model|format|algorithm|header|prefix|field|column|scope|",
+            "issuer|audience|enabled|disabled|required|(?:key|client|tenant)[-_]id)s?$"
+        ))
+    });
+    static OTHER_KEY: LazyLock<Regex> = LazyLock::new(|| {
+        regex(
+            "(?i-u)^(?:(?:sort|order|group|primary|foreign|partition|cache|object|row|lookup|routing|config|message|project|s3)[-_]?)+key(?:[-_]?[0-9]+)?$",
+        )
+    });
+    name != "PWD" && SECRET.is_match(name) && !ABOUT_ONE.is_match(name) && !OTHER_KEY.is_match(name)
+}
+
 /// Hides what may be a typed secret in a source line, keeping its width.
 pub(super) fn mask_line(line: &str) -> String {
+    const VALUE: &str = r#"(?:"((?:[^"\\]|\\.)*)|'([^']*)|((?:\$\{[^}]*\}|[^,}`"'])+))"#;
     static TYPED: LazyLock<Regex> = LazyLock::new(|| {
         // The second form takes in a misspelled `api_key`, and one without its colon.
         let name =
             format!(r#"(?:{SECRET_NAME}[a-z]?["']? *[:=]|\b(?i-u:api_?k[a-z]*)["']? *[:= ]) *"#);
-        let value = r#""((?:[^"\\]|\\.)*)|'([^']*)|((?:\$\{[^}]*\}|[^,}`"'])+)"#;
-        regex(&format!(r"{name}(?:{value})|://[^/: ]*:([^/ ]+)@"))
+        regex(&format!(r"{name}{VALUE}|://[^/: ]*:([^/ ]+)@"))
     });
+    static NAMED: LazyLock<Regex> = LazyLock::new(|| regex(r#"([A-Za-z0-9_-]+)["']? *[:=] *"#));
+    static FIRST_VALUE: LazyLock<Regex> = LazyLock::new(|| regex(&format!("^{VALUE}")));
+    let mut masked = mask(line, &TYPED);
+    // From the right, since stars may take fewer bytes than what they hide.
+    let named = NAMED.captures_iter(&masked).filter(|found| is_secret_name(&found[1]));
+    let starts: Vec<_> = named.map(|found| found.get_match().end()).collect();
+    for start in starts.into_iter().rev() {
+        masked.replace_range(start.., &mask(&masked[start..], &FIRST_VALUE));
+    }
+    masked
+}
+
+/// Stars out the first group of each match.
+fn mask(line: &str, pattern: &Regex) -> String {
     let mask = |found: &Captures| {
         let (whole, value) = (found.get_match(), found.iter().skip(1).flatten().next());
         match value.filter(|value| {
@@ -46,7 +84,7 @@ pub(super) fn mask_line(line: &str) -> String {
             }
         }
     };
-    TYPED.replace_all(line, mask).into_owned()
+    pattern.replace_all(line, mask).into_owned()
 }
 
 /// One `${NAME}` with no default, so nothing in it is secret.
@@ -111,32 +149,27 @@ impl Setting {
         Ok(VARIABLE.replace_all(&self.0, |found: &Captures| variable(found).unwrap_or_default()))
     }
 
-    /// Whether all of it is secret. A `SORT_KEY` is not.
-    fn is_credential(&self, name: &str) -> bool {
-        static OTHER_KEY: LazyLock<Regex> = LazyLock::new(|| {
-            regex(
-                "(?i-u)^(?:(?:sort|order|group|primary|foreign|partition|cache|object|row|lookup|routing|config|message|project|s3)[-_]?)+key$",
-            )
-        });
-        let is_named_so = |name: &str| ENDS_AS_SECRET.is_match(name) && !OTHER_KEY.is_match(name);
-        is_named_so(name) || VARIABLE.captures_iter(&self.0).any(|found| is_named_so(&found[1]))
+    fn secret_variables(&self) -> impl Iterator<Item = Captures<'_>> {
+        VARIABLE.captures_iter(&self.0).filter(|found| is_secret_name(&found[1]))
     }
 
     /// Whether this is a credential, judging by the `name` that it stands under and by its text.
     pub fn is_secret(&self, name: &str) -> bool {
-        self.0.starts_with(SEALED) || self.is_credential(name) || url_secret(&self.0).is_some()
+        self.0.starts_with(SEALED)
+            || is_secret_name(name)
+            || self.secret_variables().next().is_some()
+            || !url_secrets(&self.0).is_empty()
     }
 }
 
-/// The password in an address, or a parameter that is named as a secret.
-fn url_secret(url: &str) -> Option<&str> {
-    let rest = url.split_once("://")?.1;
+/// The password in an address, and each parameter that is named as a secret.
+fn url_secrets(url: &str) -> Vec<&str> {
+    let Some((_, rest)) = url.split_once("://") else { return Vec::new() };
     let password = || Some(rest.split('/').next()?.rsplit_once('@')?.0.split_once(':')?.1);
-    password().or_else(|| {
-        let mut parameters =
-            rest.split_once('?')?.1.split('&').filter_map(|pair| pair.split_once('='));
-        Some(parameters.find(|(name, _)| ENDS_AS_SECRET.is_match(name))?.1)
-    })
+    let query = rest.split_once('?').map_or("", |(_, query)| query);
+    let parameters = query.split(['&', '#']).filter_map(|pair| pair.split_once('='));
+    let secret = parameters.filter(|(name, _)| is_secret_name(name)).map(|(_, value)| value);
+    password().into_iter().chain(secret).collect()
 }
 
 /// Every secret that this process has seen. It only grows: a run may outlive a file.
@@ -155,6 +188,18 @@ fn reference(text: &str) -> String {
 }
 
 impl Secrets {
+    /// Knows the secrets in this process's environment, which every command inherits.
+    pub fn inherited() -> Secrets {
+        let secrets = Secrets::default();
+        for (name, value) in std::env::vars_os() {
+            let Some((name, value)) = name.to_str().zip(value.to_str()) else { continue };
+            // As in `GOOGLE_APPLICATION_CREDENTIALS`, which only says where a secret is.
+            let is_path = value.starts_with('/') && std::path::Path::new(value).exists();
+            secrets.protect_within(value, is_secret_name(name) && !is_path);
+        }
+        secrets
+    }
+
     fn known(&self) -> std::sync::RwLockReadGuard<'_, Known> {
         self.0.read().expect("no panic holds this lock")
     }
@@ -166,6 +211,25 @@ impl Secrets {
             let values = &mut self.0.write().expect("no panic holds this lock").values;
             values.push(value.to_owned());
             values.sort_by_key(|value| std::cmp::Reverse(value.len()));
+        }
+    }
+
+    /// Protects the secrets of an address or, if `value` has none and `is_secret`, the value itself.
+    fn protect_within(&self, value: &str, is_secret: bool) {
+        let in_url = url_secrets(value);
+        for secret in &in_url {
+            let password = format!(":{secret}@");
+            // A password such as `postgres` in `postgres://postgres:postgres@…` is an everyday word too.
+            let is_word = value.contains(&password) && value.matches(secret).count() > 1;
+            self.protect(if is_word { &password } else { secret });
+        }
+        if is_secret && in_url.is_empty() {
+            let (first, rest) = value.trim().split_once(' ').unwrap_or_default();
+            self.protect(rest.trim());
+            // Any other first word may be a scheme, or the start of a passphrase.
+            if !["bearer", "basic", "token"].contains(&&*first.to_lowercase()) {
+                self.protect(value.trim());
+            }
         }
     }
 
@@ -220,36 +284,25 @@ impl Secrets {
             ))
         })?;
         let value = typed.expand()?.into_owned();
-        match url_secret(&value) {
-            // A password such as `postgres` in `postgres://postgres:postgres@…` is an everyday word too.
-            Some(secret) if value.matches(secret).count() > 1 => {
-                self.protect(&format!(":{secret}@"))
-            }
-            Some(secret) => self.protect(secret),
-            None if setting.is_secret(name) => self.protect(
-                value
-                    .split_once(' ')
-                    .filter(|(scheme, _)| ["Bearer", "Basic", "Token"].contains(scheme))
-                    .map_or(&*value, |(_, rest)| rest)
-                    .trim(),
-            ),
-            None => {}
+        for own in typed.secret_variables().filter_map(|found| variable(&found)) {
+            self.protect_within(&own, true);
         }
+        self.protect_within(&value, setting.is_secret(name));
         Ok(value)
     }
 
     /// Changes when the setting does, or a variable in it, but not when only a credential does.
     pub(super) fn print(&self, name: &str, setting: &Setting) -> Result<Digest> {
         let value = self.reveal(name, setting)?;
-        Ok(match url_secret(&value).filter(|secret| !secret.is_empty()) {
-            Some(secret) => Digest::of([value.replacen(&format!(":{secret}@"), ":@", 1).replacen(
-                &format!("={secret}"),
-                "=",
-                1,
-            )]),
-            None if setting.is_secret(name) => Digest::default(),
-            None => Digest::of([value]),
-        })
+        let mut secrets = url_secrets(&value);
+        secrets.retain(|secret| !secret.is_empty());
+        if secrets.is_empty() && setting.is_secret(name) {
+            return Ok(Digest::default());
+        }
+        let without = |url: String, secret: &&str| {
+            url.replacen(&format!(":{secret}@"), ":@", 1).replacen(&format!("={secret}"), "=", 1)
+        };
+        Ok(Digest::of([secrets.iter().fold(value.clone(), without)]))
     }
 
     /// Scrubs streamed text, and takes out all of it but an ending that may be a secret's beginning.
@@ -271,7 +324,7 @@ impl Secrets {
         let mut text = Cow::Borrowed(text);
         for value in &self.known().values {
             if text.contains(value) {
-                text = Cow::Owned(text.replace(value, "[secret]"));
+                text = Cow::Owned(text.replace(value, SCRUBBED));
             }
         }
         text

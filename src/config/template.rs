@@ -147,6 +147,16 @@ pub struct Scope<'a> {
 }
 
 impl Template {
+    /// If this is plain text that reads like an expression without its braces: one like it.
+    pub(super) fn meant_expression(&self) -> Option<&str> {
+        static PATH: LazyLock<regex::Regex> = LazyLock::new(|| {
+            regex::Regex::new(r"(?-u)\b(?:input|deps)[.\[][\w.\[\]']+|^(?:goal|input)$")
+                .expect("a fixed pattern")
+        });
+        let path = PATH.find(&self.0).map(|found| found.as_str());
+        path.or(self.0.contains('{').then_some("input.customer")).filter(|_| self.is_plain())
+    }
+
     pub fn source(&self) -> &str {
         &self.0
     }

@@ -130,7 +130,7 @@ impl Engine {
             data: &options.data,
             scratch: &options.scratch(),
             lattice,
-            secrets: self.secrets(),
+            secrets: &self.0.secrets,
             servers: &self.0.servers,
         };
         let text = match job {

@@ -158,7 +158,7 @@ impl Engine {
             Code::StoreFailed
                 .because(format!("cannot write in {}: {error}", options.data.display()))
         })?;
-        let secrets = Arc::new(Secrets::default());
+        let secrets = Arc::new(Secrets::inherited());
         let fallback = options
             .daemon
             .as_ref()

@@ -4,7 +4,7 @@ use super::assembly::{Assembly, CallDelta};
 use super::layout::{self, Fields, Part};
 use super::messages::{self, Answered, Message, NOTHING, or_nothing};
 use super::{errors, ollama, sampling, schema, wire};
-use crate::config::{Protocol, Thinking};
+use crate::config::{Dialect, Protocol, Thinking};
 use crate::digest::Digest;
 use crate::failure::Code;
 use crate::run::{CallError, ModelCall, Reply, Trouble};
@@ -37,7 +37,7 @@ pub(super) async fn chat(assembly: &mut Assembly<'_>) -> Result<(), CallError> {
 }
 
 fn settings(call: &ModelCall) -> Result<Value, CallError> {
-    let knobs = sampling::knobs(call, &["min_p", "frequency_penalty", "presence_penalty"])?;
+    let knobs = sampling::knobs(call, Protocol::Anthropic.lacks(Dialect::Other))?;
     let cap = call.max_tokens.unwrap_or(USUAL_CAP);
     let mut body =
         wire::with(json!({"model": call.model, "stream": true, "max_tokens": cap}), &knobs);

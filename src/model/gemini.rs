@@ -5,7 +5,7 @@ use super::connection::Connection;
 use super::layout::{self, Fields, Part};
 use super::messages::{self, Answered, Message, NOTHING, or_nothing};
 use super::{errors, sampling, schema, wire};
-use crate::config::{Protocol, Thinking};
+use crate::config::{Dialect, Protocol, Thinking};
 use crate::run::{CallError, ModelCall, Reply};
 use reqwest::Url;
 use serde_json::{Value, json};
@@ -61,7 +61,7 @@ fn request(call: &ModelCall) -> Result<Value, CallError> {
 fn settings(call: &ModelCall) -> Result<Value, CallError> {
     sampling::check_calls_may_be_parallel(call)?;
     let mut settings = json!({});
-    for (name, value) in sampling::knobs(call, &["min_p"])? {
+    for (name, value) in sampling::knobs(call, Protocol::Gemini.lacks(Dialect::Other))? {
         settings[name.replace("_p", "P").replace("_k", "K")] = value;
     }
     if let Some(cap) = call.max_tokens {

@@ -3,38 +3,11 @@
 use super::assembly::{Assembly, Delta};
 use super::messages::{self, NOTHING};
 use super::{errors, ollama, sampling, wire};
-use crate::config::{Protocol, Thinking};
+use crate::config::{Dialect, Protocol, Thinking};
 use crate::run::{CallError, ModelCall};
 use crate::web;
-use reqwest::Url;
 use serde::Deserialize;
 use serde_json::{Value, json};
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Dialect {
-    Openai,
-    Mistral,
-    Openrouter,
-    Other,
-}
-
-impl Dialect {
-    /// The name counts too, so that a preset keeps its ways behind a gateway. Not so `openai`, whose
-    /// address variable is how people reach other servers.
-    fn of(provider: &str, url: &Url) -> Dialect {
-        let host = format!(".{}", url.domain().unwrap_or_default());
-        match provider {
-            _ if host.ends_with(".openai.com") || host.ends_with(".openai.azure.com") => {
-                Dialect::Openai
-            }
-            _ if provider == "mistral" || host.ends_with(".mistral.ai") => Dialect::Mistral,
-            _ if provider == "openrouter" || host.ends_with(".openrouter.ai") => {
-                Dialect::Openrouter
-            }
-            _ => Dialect::Other,
-        }
-    }
-}
 
 pub(super) async fn chat(assembly: &mut Assembly<'_>) -> Result<(), CallError> {
     let connection = assembly.connection;
@@ -88,11 +61,7 @@ fn request(call: &ModelCall, dialect: Dialect) -> Result<Value, CallError> {
 }
 
 fn add_settings(mut body: Value, call: &ModelCall, dialect: Dialect) -> Result<Value, CallError> {
-    let lacks: &[&str] = match dialect {
-        Dialect::Openai => &["top_k", "min_p"],
-        Dialect::Mistral => &["min_p"],
-        _ => &[],
-    };
+    let lacks = Protocol::Openai.lacks(dialect);
     let (knobs, thinking) = (sampling::knobs(call, lacks)?, sampling::thinking(call));
     if let Some(cap) = call.max_tokens {
         // OpenAI's reasoning models refuse the older name, which is all that some other servers know.

@@ -3,12 +3,12 @@
 use super::budget::{Overrun, exceeded};
 use super::effect::{CallError, CallId, Outcome, Trouble};
 use super::fact::*;
-use super::grants::unlisted;
+
 use super::state::{CallState, Run};
 use crate::config::Millis;
 use crate::digest::Digest;
 use crate::failure::{Code, Failure};
-use crate::text::listing;
+
 use std::collections::HashSet;
 use std::sync::Arc;
 
@@ -49,13 +49,8 @@ impl Run {
     fn take_preparation(&mut self, call: CallId, mut preparation: Preparation) {
         let step = call.slot.step;
         let Ok(brief) = self.brief(step) else { return };
-        if let Some(id) = unlisted(&brief.agent, &preparation.tools) {
-            let listed = listing(preparation.tools.iter().map(|tool| &tool.id));
-            return self.fail(
-                step,
-                Code::McpUnavailable
-                    .because(format!("its server has no tool `{id}`; there are {listed}")),
-            );
+        if let Err(failure) = self.check_listed(step, &brief, &preparation.tools) {
+            return self.fail(step, failure);
         }
         preparation.tools.retain(|tool| brief.agent.holds(&tool.id));
         self.record(Fact::Prepared { step, preparation });
@@ -154,7 +149,7 @@ impl Run {
             return true;
         }
         let Some(next) = brief.agent.fallback.get(self.conversation(step).fallbacks) else {
-            return false;
+            return failure.code == Code::ContextExceeded && self.cut_latest(step, &brief);
         };
         self.warn(format!(
             "`{}` fell back on {}/{} after {}",

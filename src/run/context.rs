@@ -12,17 +12,25 @@ use std::sync::Arc;
 /// What is left of an old tool result.
 const SHRUNK_BYTES: usize = 400;
 
+/// The most that is left of a result in the latest turn, once that must be cut.
+const CUT_BYTES: usize = 64 << 10;
+
 impl Conversation {
+    fn cut_of(&self, turn: usize) -> Option<usize> {
+        self.cut.filter(|(cut, _)| *cut == turn).map(|(_, bytes)| bytes)
+    }
+
+    fn latest_reply(&self) -> usize {
+        self.turns.iter().rposition(|turn| matches!(turn, Turn::Reply(..))).unwrap_or(0)
+    }
+
     /// The turns in `range`, as the model sees them. `reader` is the fallback that it is, if any.
     fn visible(&self, range: std::ops::Range<usize>, reader: Option<&str>) -> Vec<Turn> {
         let turns = range.map(|at| match &self.turns[at] {
             Turn::Reply(reply, results) => {
+                let limit = if at < self.shrunk { Some(SHRUNK_BYTES) } else { self.cut_of(at) };
                 let shrink = |text: &text::Text| {
-                    if at < self.shrunk {
-                        shortened(text, SHRUNK_BYTES).into()
-                    } else {
-                        text.clone()
-                    }
+                    limit.map_or_else(|| text.clone(), |limit| shortened(text, limit).into())
                 };
                 let results = results.iter().map(|result| result.as_ref().map(shrink)).collect();
                 Turn::Reply(
@@ -157,14 +165,26 @@ impl Run {
         estimate_tokens(bytes).saturating_add(reply) as f64 / window.get() as f64
     }
 
+    /// The last resort, for a prompt that does not fit: halves the latest turn's longest results.
+    pub(super) fn cut_latest(&mut self, step: StepId, brief: &Brief) -> bool {
+        let conversation = self.conversation(step);
+        let turn = conversation.latest_reply();
+        let Some(Turn::Reply(_, results)) = conversation.turns.get(turn) else { return false };
+        let longest = results.iter().flatten().map(|text| text.len()).max().unwrap_or(0);
+        let bytes = (conversation.cut_of(turn).unwrap_or(longest) / 2).min(CUT_BYTES);
+        let helps = bytes >= SHRUNK_BYTES
+            && conversation.summarizing.is_none()
+            && brief.agent.compaction().is_some();
+        if helps {
+            self.record(Fact::Compacted { step, how: Compaction::Cut { turn, bytes } });
+        }
+        helps
+    }
+
     /// Takes the next step towards a smaller prompt, if there is one. The latest turn is kept whole.
     pub(super) fn compact(&mut self, step: StepId, brief: &Brief) -> bool {
         let conversation = self.conversation(step);
-        let latest = conversation
-            .turns
-            .iter()
-            .rposition(|turn| matches!(turn, Turn::Reply(..)))
-            .unwrap_or(0);
+        let latest = conversation.latest_reply();
         let is_long = |turn: &Turn| matches!(turn, Turn::Reply(_, results) if results.iter().flatten().any(|text| text.len() > 2 * SHRUNK_BYTES));
         let old = conversation.summarized..latest;
         let how = match conversation.summarizing {

@@ -82,6 +82,9 @@ impl Run {
             return;
         }
         if fullness > 1.0 {
+            if self.call(slot).hook.is_none() && self.cut_latest(step, brief) {
+                return;
+            }
             let message = format!(
                 "the prompt fills {:.0}% of `context.window`, and nothing more can be compacted",
                 fullness * 100.0

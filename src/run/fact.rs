@@ -402,6 +402,11 @@ pub enum Compaction {
     ShrinkBefore(usize),
     /// The next reply is the summary.
     SummarizeBefore(usize),
+    /// Each result of this turn is cut to so many bytes.
+    Cut {
+        turn: usize,
+        bytes: usize,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

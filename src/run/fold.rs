@@ -54,9 +54,18 @@ impl Conversation {
         match how {
             Compaction::ShrinkBefore(turn) => self.shrunk = turn,
             Compaction::SummarizeBefore(turn) => self.summarizing = Some(turn),
+            Compaction::Cut { turn, bytes } => self.cut = Some((turn, bytes)),
         }
         self.compactions += 1;
         self.own_call.begin_afresh();
+    }
+
+    fn prompt_sent(&mut self) {
+        self.is_withheld = false;
+        if self.summarizing.is_none() && (self.turns.is_empty() || self.reworded.is_none()) {
+            let replaced = self.own_call.before.value.as_ref();
+            self.reworded = replaced.and_then(|value| value.as_str()).map(Text::from);
+        }
     }
 
     fn add_reply(&mut self, reply: &Arc<Reply>) {
@@ -83,13 +92,17 @@ impl Run {
     pub(super) fn call_started(&mut self, slot: Slot, intent: &Intent) {
         self.state.ledger.open(intent);
         let attempt = self.state.position;
-        if let Intent::Hook(_) = intent {
+        if let Intent::Hook(point) = intent {
+            self.conversation_mut(slot.step).is_withheld |= *point == Point::BeforeModel;
             self.call_mut(slot).hook = Some((attempt, intent.clone()));
             self.conversation_mut(slot.step).own_call.after.is_behind |= slot.tool.is_some();
             return;
         }
         let conversation = self.conversation_mut(slot.step);
         conversation.reused = false;
+        if let Intent::Model(_) = intent {
+            conversation.prompt_sent();
+        }
         conversation.own_call.after.is_behind = true;
         conversation.effects += u32::from(matches!(intent, Intent::SideEffect));
         conversation.usage.model_calls += u64::from(matches!(intent, Intent::Model(_)));

@@ -1,5 +1,6 @@
 //! The tools that a step may call.
 
+use super::brief::Brief;
 use super::effect::ToolSpec;
 use super::fact::{McpTool, StepId};
 use super::state::Run;
@@ -148,6 +149,35 @@ impl Run {
         self.definition.mcp_servers.values().filter(is_granted).cloned().collect()
     }
 
+    /// Refuses a name that one of the step's servers does not have: in a guard, it would guard nothing.
+    pub(super) fn check_listed(
+        &self,
+        step: StepId,
+        brief: &Brief,
+        listed: &[McpTool],
+    ) -> Result<()> {
+        let (agent, declared) = (&brief.agent, &self.declared_agent(step).id);
+        let hooks = self.agenda.policy.hooks.iter().filter(|hook| hook.binds(declared));
+        let mut lists = [
+            ("`tools`".to_owned(), &agent.tools),
+            ("`disallowed_tools`".to_owned(), &agent.disallowed_tools),
+        ]
+        .into_iter()
+        .chain(hooks.map(|hook| (format!("the hook `{}`", hook.id), &hook.tools)));
+        let is_unlisted = |id: &&Id| {
+            id.contains('.')
+                && brief.servers.iter().any(|server| *server.name == *holder_of(id))
+                && listed.iter().all(|tool| tool.id != ***id)
+        };
+        match lists.find_map(|(place, ids)| Some((place, ids.iter().find(is_unlisted)?))) {
+            None => Ok(()),
+            Some((place, id)) => Err(Code::McpUnavailable.because(format!(
+                "its server has no tool `{id}`, which {place} names; there are {}",
+                text::listing(listed.iter().map(|tool| &tool.id))
+            ))),
+        }
+    }
+
     pub(super) fn grant_listed(&self, tool: &McpTool) -> Option<Granted> {
         let server = self.definition.mcp_servers.get(holder_of(&tool.id))?.clone();
         let implementation =
@@ -189,9 +219,4 @@ impl Run {
             .map(|command| command.render(&minijinja::Value::from_pairs(scope())))
             .transpose()
     }
-}
-
-/// The first tool that `agent` is granted by name and that its server does not have.
-pub(super) fn unlisted<'a>(agent: &'a Agent, listed: &[McpTool]) -> Option<&'a Id> {
-    agent.granted_tools().find(|id| id.contains('.') && listed.iter().all(|tool| tool.id != ***id))
 }

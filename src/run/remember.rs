@@ -2,7 +2,7 @@
 
 use super::fact::*;
 use super::state::{Run, Turn};
-use crate::config::{Agent, Id, Memory, ModelName, Template};
+use crate::config::{Agent, Id, Memory, ModelName, Point, Template};
 use crate::failure::{Code, Result};
 use crate::text::Text;
 use minijinja::Value;
@@ -101,6 +101,23 @@ impl Run {
             .collect()
     }
 
+    /// What the `before_model` hooks made of `asked`. Memory must not carry text past them, so this is
+    /// `None` if they held a prompt back, or never saw one.
+    fn as_screened(&self, id: StepId, asked: Text) -> Option<Text> {
+        let step = &self[id];
+        let children = step.children.iter().filter(|_| step.conversation.is_none());
+        let steps = children.map(|&child| &self[child]).chain([step]);
+        let mut conversations = steps.filter_map(|step| step.conversation.as_deref());
+        let mut hooks =
+            self.agenda.policy.hooks_for(Point::BeforeModel, &self.declared_agent(id).id, None);
+        let is_unseen = hooks.next().is_some()
+            && conversations
+                .clone()
+                .all(|talk| talk.turns.is_empty() && talk.usage.model_calls == 0);
+        (!is_unseen && !conversations.clone().any(|talk| talk.is_withheld))
+            .then(|| conversations.find_map(|talk| talk.reworded.clone()).unwrap_or(asked))
+    }
+
     fn deed(&self, id: StepId) -> Option<Deed> {
         let step = &self[id];
         let is_new = |&step: &StepId| self[step].conversation.is_some() && !self.is_reused(step);
@@ -115,6 +132,7 @@ impl Run {
             Some(_) => self.make_brief(id).ok().map(|brief| (brief.mind, brief.message))?,
             None => (self.mind(id, self.declared_agent(id)).ok()?, self.goal_of(id).ok()?.into()),
         };
+        let asked = self.as_screened(id, asked)?;
         let turns = step.conversation.iter().flat_map(|conversation| &conversation.turns);
         let calls = turns.filter_map(|turn| {
             if let Turn::Reply(reply, results) = turn {

@@ -144,6 +144,12 @@ pub struct Conversation {
     pub history: Vec<(Text, Text)>,
     /// The results of the turns before this are sent cut short.
     pub shrunk: usize,
+    /// A turn whose results are sent cut to this many bytes each.
+    pub cut: Option<(usize, usize)>,
+    /// The hooks were asked about the latest prompt, and it has not been sent.
+    pub is_withheld: bool,
+    /// What a hook had the model read in place of the message.
+    pub reworded: Option<Text>,
     /// `summary` is sent in place of the turns before this.
     pub summarized: usize,
     pub summary: Option<Text>,

@@ -2,7 +2,7 @@
 
 use super::workspace::{Access, Workspace};
 use super::{RESULT_BYTES, ROOM, refuse, text_of};
-use crate::config::Builtin;
+use crate::config::{Builtin, SCRUBBED, Secrets};
 use crate::failure::{Failure, Result};
 use crate::limits;
 use crate::text::excerpt;
@@ -15,16 +15,36 @@ use std::path::{Path, PathBuf};
 /// Bounds a search of a huge tree.
 const MOST_VISITED: usize = 200_000;
 
-pub(super) fn call(tool: Builtin, arguments: &Value, workspace: &Workspace) -> Result<String> {
+pub(super) fn call(
+    tool: Builtin,
+    arguments: &Value,
+    workspace: &Workspace,
+    secrets: &Secrets,
+) -> Result<String> {
     let written = arguments["path"].as_str().unwrap_or(".");
     let access = if tool.is_idempotent() { Access::Read } else { Access::Write };
     let path = workspace.resolve(written, access)?;
     let failed = |error: std::io::Error| refuse(format!("`{}`: {error}", excerpt(written, 200)));
-    if access == Access::Read && path == Path::new(".") && !workspace.root.exists() {
-        return Ok("The workspace is empty.".into());
+    if access == Access::Read && !workspace.root.exists() {
+        if !workspace.is_usual {
+            return Err(refuse(format!(
+                "this agent's `cwd`, {}, does not exist",
+                workspace.root.display()
+            )));
+        } else if path == Path::new(".") {
+            return Ok("The workspace is empty.".into());
+        }
     }
     let files = Files { workspace };
     let text = |name| text_of(arguments, name);
+    let holds_secret = |content: String| secrets.scrub(&content) != content;
+    let put = text(if tool == Builtin::WriteFile { "content" } else { "new" });
+    if put.contains(SCRUBBED) && files.read_lossily(&path).is_ok_and(holds_secret) {
+        return Err(refuse(format!(
+            "nothing was written: the file holds a secret that you are shown as {SCRUBBED}, and writing \
+             that would destroy the real value; use edit_file on only the text around it"
+        )));
+    }
     match tool {
         Builtin::ReadFile => {
             files.read(&path).map(|content| lines(&content, arguments)).map_err(failed)
@@ -46,7 +66,7 @@ pub(super) fn call(tool: Builtin, arguments: &Value, workspace: &Workspace) -> R
         Builtin::Grep => {
             let pattern = regex::Regex::new(text("pattern")).map_err(bad_pattern)?;
             let found = |file: &Path| {
-                let content = files.read(file).ok()?;
+                let content = files.read_lossily(file).ok()?;
                 let matching =
                     (1..).zip(content.lines()).filter(|(_, line)| pattern.is_match(line));
                 Some(
@@ -132,7 +152,17 @@ impl Files<'_> {
         Ok((self.workspace.open(folder, access)?, Path::new(name)))
     }
 
+    /// Strictly, since what is read may be written back.
     fn read(&self, path: &Path) -> std::io::Result<String> {
+        String::from_utf8(self.read_bytes(path)?)
+            .map_err(|_| std::io::Error::other("the file is not valid UTF-8"))
+    }
+
+    fn read_lossily(&self, path: &Path) -> std::io::Result<String> {
+        Ok(String::from_utf8_lossy(&self.read_bytes(path)?).into_owned())
+    }
+
+    fn read_bytes(&self, path: &Path) -> std::io::Result<Vec<u8>> {
         let (dir, name) = self.locate(path, Access::Read)?;
         // Opening a pipe or a device could wait for ever.
         let file = dir.symlink_metadata(name)?;
@@ -141,11 +171,11 @@ impl Files<'_> {
         }
         limits::check_size("the file", file.len() as usize, limits::OUTPUT_BYTES)
             .map_err(|failure| std::io::Error::other(failure.message))?;
-        let mut text = String::new();
+        let mut text = Vec::new();
         let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
         let file = std::fs::File::from(rustix::fs::openat(&dir, name, flags, Mode::empty())?);
-        file.take(limits::OUTPUT_BYTES as u64).read_to_string(&mut text)?;
-        if text.contains('\0') {
+        file.take(limits::OUTPUT_BYTES as u64).read_to_end(&mut text)?;
+        if text.contains(&0) {
             Err(std::io::Error::other("this is not a text file"))
         } else {
             Ok(text)

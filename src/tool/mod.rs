@@ -39,7 +39,7 @@ pub struct Site<'a> {
     pub data: &'a Path,
     pub scratch: &'a Path,
     pub lattice: &'a Lattice,
-    pub secrets: &'a Secrets,
+    pub secrets: &'a std::sync::Arc<Secrets>,
     pub servers: &'a Servers,
 }
 
@@ -153,7 +153,8 @@ impl Site<'_> {
             _ => {
                 let (workspace, arguments) =
                     (Workspace::new(agent.cwd.as_ref(), self), arguments.clone());
-                blocking(move || files::call(tool, &arguments, &workspace)).await?
+                let secrets = self.secrets.clone();
+                blocking(move || files::call(tool, &arguments, &workspace, &secrets)).await?
             }
         };
         // Scrubbed first, so that the cut cannot split a secret.

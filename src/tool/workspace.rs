@@ -14,6 +14,8 @@ pub(super) struct Workspace {
     pub base: PathBuf,
     /// Nothing outside this is reached.
     pub root: PathBuf,
+    /// It is the default one, which is empty until the first write makes it.
+    pub is_usual: bool,
     /// Never reached, even inside `root`.
     pub hidden: Vec<PathBuf>,
     /// Never written: an agent must not rewrite its own rules.
@@ -61,7 +63,7 @@ fn with_links(folder: PathBuf) -> impl Iterator<Item = PathBuf> {
 impl Workspace {
     pub fn new(cwd: Option<&Cwd>, site: &Site) -> Workspace {
         let base = real(&site.project.join(match cwd {
-            None => "workspace",
+            None => Cwd::USUAL,
             Some(Cwd::Folder(folder)) => folder,
             Some(Cwd::Anywhere) => "",
         }));
@@ -72,7 +74,8 @@ impl Workspace {
         let mut fixed: Vec<_> = config.map(|path| real(&path)).collect();
         fixed.sort();
         fixed.dedup_by(|inner, outer| inner.starts_with(outer));
-        Workspace { base, root, hidden, fixed }
+        let is_usual = base == real(&site.project.join(Cwd::USUAL));
+        Workspace { base, root, is_usual, hidden, fixed }
     }
 
     pub fn is_hidden(&self, real: &Path) -> bool {

@@ -254,3 +254,18 @@ fn the_shipped_reviewer_reads_its_workspace_and_writes_a_review() {
     output(&project.fire("review", "Look for panics"));
     assert_has(project.read("reviews/review.md"), "main.rs:1: x.unwrap()");
 }
+
+#[test]
+fn grep_reads_past_a_byte_that_is_not_utf_8() {
+    let project = workshop("tool_preset: readonly", "");
+    project.write("workspace/old.txt", b"caf\xe9\nneedle\n");
+    project.write("workspace/blob", b"\xe9\0\nneedle\n");
+    assert_eq!(answer(&project, "grep", json!({"pattern": "needle"})), "old.txt:2: needle\n");
+}
+
+#[test]
+fn a_cwd_that_is_not_there_is_a_warning_and_an_error_for_the_model() {
+    let project = workshop("tool_preset: readonly, cwd: dosc", "");
+    assert_has(project.json(&["check"], 0)["warnings"].clone(), "there is no folder `dosc`");
+    assert_answers(&project, &every_tool(".", "…dosc, does not exist")[..4]);
+}

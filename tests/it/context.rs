@@ -137,8 +137,8 @@ fn a_compaction_survives_a_kill_during_the_summary_or_after_it() {
 fn a_prompt_that_cannot_be_made_to_fit_is_a_named_error() {
     for (model, keys, calls) in [
         (narrow(4_500), "context: off", 4),
-        (narrow(1_000), "", 2),
-        (Model::new(reader), "context: {window: 300}", 1),
+        (narrow(300), "", 4),
+        (Model::new(reader), "context: {window: 100}", 1),
     ] {
         failure(&library(&model, keys).fire("a", "go"), "CONTEXT_EXCEEDED");
         assert_eq!(model.calls(), calls, "{keys}");
@@ -168,4 +168,18 @@ fn a_hook_is_consulted_before_a_summary_is_asked_for() {
     crate::hooks::set_hooks(&project, json!([{"id": "h", "on": "before_model", "command": line}]));
     failure(&project.fire("a", "go"), "HOOK_DENIED");
     assert!(model.calls() > 1 && model.count(is_summarizing) == 0);
+}
+
+#[test]
+fn one_huge_result_is_cut_until_the_prompt_fits() {
+    for (model, keys) in [(Model::new(reader), WINDOW), (narrow(4_500), "")] {
+        let project = library(&model, keys);
+        project.script("page", "printf '9%0500000d' 0");
+        assert_eq!(output(&project.fire("a", "go")), "done");
+        let sent = model.requests().pop().unwrap().said_by("tool").concat();
+        assert!(sent.len() > 2_000 && sent.ends_with("left out.]"), "{}", sent.len());
+        let node = &project.json(&["show", "last"], 0)["nodes"]["a"];
+        let kept = &node["conversation"][0]["tool_calls"][0]["result"];
+        assert!(node["compactions"].as_u64() > Some(0) && kept.as_str().unwrap().len() == 500_001);
+    }
 }

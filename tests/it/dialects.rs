@@ -248,3 +248,15 @@ fn a_providers_embeddings_serve_recall_and_fail_as_its_chat_does() {
         assert_has(failure(&runs[1], "MEMORY_UNAVAILABLE"), "check the provider's `api_key`");
     }
 }
+
+#[test]
+fn check_warns_of_a_sampling_setting_that_the_provider_lacks() {
+    for (provider, is_lacking) in
+        [("anthropic", true), ("openai", true), ("mistral", true), ("ollama", false)]
+    {
+        let project =
+            Project::new(&crate::providers::agent_yaml(provider, "sampling: {min_p: 0.1}"));
+        let warnings = project.json(&["check"], 0)["warnings"].to_string();
+        assert_eq!(warnings.contains("cannot honour `sampling.min_p`"), is_lacking, "{provider}");
+    }
+}

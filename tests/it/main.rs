@@ -33,6 +33,7 @@ mod replay;
 mod resume;
 mod routing;
 mod search;
+mod secrets;
 mod shell;
 mod shipped;
 mod support;

@@ -281,3 +281,22 @@ fn the_shipped_notes_server_keeps_and_finds_a_note() {
     project.write("notes_server.py", include_str!("../../examples/mcp-notes/notes_server.py"));
     assert_eq!(output(&project.fire("secretary", "go")), "Saved Tea.|Tea: Ada likes oolong.");
 }
+
+#[test]
+fn a_guard_that_names_no_tool_of_the_server_fails_the_step_before_any_call() {
+    let hook = "hooks: [{id: h, on: before_tool, tools: [files.chnage], action: deny}]";
+    for (keys, hooks, place) in
+        [("disallowed_tools: [files.chnage]", "", "`disallowed_tools`"), ("", hook, "the hook `h`")]
+    {
+        let project = workshop(
+            &format!("tools: [files], {keys}"),
+            &format!("{}\n{hooks}", Server::stdio().section()),
+        );
+        let run = project.fire("a", &one_call("files__change", json!({})));
+        assert_has(
+            failure(&run, "MCP_UNAVAILABLE"),
+            &format!("`files.chnage`, which {place} names"),
+        );
+        assert_eq!(run["usage"]["model_calls"], 0);
+    }
+}

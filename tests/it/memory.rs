@@ -439,3 +439,40 @@ fn the_support_desk_refunds_once_approved_and_remembers_by_customer() {
     assert_eq!(project.read("refunds.jsonl"), "{\"order\":\"1042\",\"amount\":30}\n");
     assert_eq!(project.run(&["memory"]).stdout, "support --scope \"c-17\"  (1 step)\n");
 }
+
+#[test]
+fn what_a_hook_kept_from_the_model_is_not_remembered() {
+    let model = Model::new(obey);
+    let project = quiet(&model, "session: one");
+    project.script(
+        "screen",
+        r#"case $(cat) in
+*'"message":"card'*) echo '{"action": "replace", "value": "a number"}';;
+*'"message":"poison'*) echo '{"action": "deny"}';;
+*) echo '{"action": "allow"}';;
+esac"#,
+    );
+    crate::hooks::set_hooks(
+        &project,
+        json!([{"id": "h", "on": "before_model", "command": ["./screen"]}]),
+    );
+    output(&project.fire("a", "card 4111"));
+    failure(&project.fire("a", "poison"), "HOOK_DENIED");
+    output(&project.fire("a", "hello"));
+    assert_eq!(last_chat(&model).said_by("user"), ["a number", "hello"]);
+    assert_has(project.json(&["memory"], 0), r#""entries":2"#);
+}
+
+#[test]
+fn a_scope_or_session_without_its_braces_is_an_error() {
+    for keys in [
+        "scope: input.customer",
+        "scope: 'shop-{input.customer}'",
+        "scope: '${CUSTOMER}'",
+        "session: input.customer",
+    ] {
+        let errors = Project::new(&yaml(keys).replace("mock", "ollama")).json(&["check"], 2);
+        assert_has(errors, "{{ input.customer }}");
+    }
+    Project::new(&yaml("scope: shop.example").replace("mock", "ollama")).json(&["check"], 0);
+}

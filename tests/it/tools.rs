@@ -447,6 +447,12 @@ fn a_wrong_tool_server_or_egress_section_is_one_error_that_names_the_fault() {
         ("", "egress: {allow: ['ftp://a.test']}", "not an origin"),
         ("", "egress: {mode: offline, allow: ['https://a.test']}", "no effect"),
         ("tools: [s.read]", "", "unknown tool"),
+        ("", "tools: [{id: t, http: {url: 'http://a.test/{{ args.id }}'}}]", "not a template"),
+        (
+            "",
+            "tools: [{id: t, http: {url: 'http://a.test', headers: {A: '{{ goal }}'}}}]",
+            "not a template",
+        ),
         ("disallowed_tools: [shel]", "", "unknown tool"),
         ("tool_preset: all", "", "unknown value"),
         ("cwd: ''", "", "not a folder"),

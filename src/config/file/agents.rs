@@ -55,7 +55,7 @@ impl Compiler<'_> {
         self.command(agent.command.as_mut(), &mut agent.env, &scope, at);
         self.reactions(&agent.reacts_to, at);
         self.check_memory(&agent, &scope, at.key("memory"));
-        self.find_cwd(&mut agent.cwd);
+        self.find_cwd(&mut agent.cwd, at.key("cwd"));
         if let Some(path) = agent.system_prompt_file.take() {
             if agent.system_prompt.is_some() {
                 self.error(
@@ -138,9 +138,15 @@ impl Compiler<'_> {
         // A worker sees the dependencies of whichever node it works for.
         let scope = Scope { deps: scope.deps.filter(|_| agent.role != Role::Worker), ..*scope };
         for (key, template) in [("scope", &memory.scope), ("session", &memory.session)] {
-            template
-                .iter()
-                .for_each(|template| template.check(&scope, at.key(key), &mut self.out.errors));
+            let Some(template) = template else { continue };
+            template.check(&scope, at.key(key), &mut self.out.errors);
+            if let Some(meant) = template.meant_expression() {
+                self.error(
+                    at.key(key),
+                    format!("this is plain text, so every run would have the same `{key}`"),
+                    &format!("write it in double braces, as in \"{{{{ {meant} }}}}\""),
+                );
+            }
         }
         let mut labels = HashSet::new();
         for (block, at) in memory.core.blocks.iter().zip(at.key("core").key("blocks").items()) {
@@ -169,12 +175,15 @@ impl Compiler<'_> {
     }
 
     /// The project folder comes first, so that `.` is not workflows/.
-    fn find_cwd(&self, cwd: &mut Option<Cwd>) {
+    fn find_cwd(&mut self, cwd: &mut Option<Cwd>, at: Cursor) {
         let Some(Cwd::Folder(folder)) = cwd else { return };
         let (project, beside) =
             (&self.scan.project, Path::new(&self.source.name).with_file_name(&folder));
         if !project.join(&folder).exists() && project.join(&beside).is_dir() {
             *folder = beside.to_string_lossy().into_owned();
+        } else if !project.join(&folder).is_dir() && folder != Cwd::USUAL {
+            let warning = at.error(format!("there is no folder `{folder}`"));
+            self.out.content.warnings.push(warning.help("correct `cwd`, or make the folder"));
         }
     }
 }

@@ -87,7 +87,18 @@ impl Compiler<'_> {
         let is_web = |text: &str| {
             url::Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "http" | "https"))
         };
-        if url.expand().is_ok_and(|text| !is_web(&text)) {
+        let values = headers.iter().map(|(name, value)| (value, at.key("headers").key(name)));
+        for (_, at) in values
+            .chain([(&*url, at.key("url"))])
+            .filter(|(text, _)| text.as_written().contains("{{"))
+        {
+            self.error(
+                at,
+                "this is not a template, so `{{ … }}` would be sent as it stands",
+                "a tool's arguments go as the JSON body, or as the query with `method: GET`; to put one in the path, use a `command` such as curl; write a variable as ${NAME}",
+            );
+        }
+        if url.expand().is_ok_and(|text| !is_web(&text) && !text.contains("{{")) {
             self.error(
                 at.key("url"),
                 "this is not an http:// or https:// address",

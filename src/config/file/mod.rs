@@ -27,6 +27,8 @@ use std::sync::Arc;
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Content {
+    #[serde(skip)]
+    pub warnings: Vec<Diagnostic>,
     pub providers: Vec<(Id, Arc<Provider>)>,
     pub agents: Vec<Arc<Agent>>,
     pub workflows: Vec<Arc<Workflow>>,
