@@ -54,3 +54,18 @@ mod tests {
         assert_eq!(cycles(&[vec![1], vec![2], vec![1], vec![3]]), [vec![1, 2, 1], vec![3, 3]]);
     }
 }
+
+/// The nodes of a graph with no cycle, each after those that it needs.
+pub fn dependencies_first(needs: &[Vec<usize>]) -> Vec<usize> {
+    let (mut order, mut is_seen) = (Vec::with_capacity(needs.len()), vec![false; needs.len()]);
+    let mut stack: Vec<_> = (0..needs.len()).rev().map(|node| (node, false)).collect();
+    while let Some((node, is_done)) = stack.pop() {
+        if is_done {
+            order.push(node);
+        } else if !std::mem::replace(&mut is_seen[node], true) {
+            stack.push((node, true));
+            stack.extend(needs[node].iter().map(|&need| (need, false)));
+        }
+    }
+    order
+}

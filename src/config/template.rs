@@ -105,6 +105,11 @@ impl<'a> CompiledTemplate<'a> {
         self.code.is_some() && self.source.contains(name)
     }
 
+    /// The names that it reads.
+    pub fn names(&self) -> std::collections::HashSet<String> {
+        self.code.as_ref().map(|code| code.undeclared_variables(false)).unwrap_or_default()
+    }
+
     pub fn render(&self, scope: &Value) -> Result<String> {
         let Some(code) = &self.code else { return Ok(self.source.to_owned()) };
         code.render(scope.clone()).map_err(|error| failure(&error, self.source))
@@ -136,6 +141,21 @@ impl CompiledExpression<'_> {
 
     pub fn evaluate(&self, scope: &Value) -> Result<Value> {
         self.1.eval(scope.clone()).map_err(|error| failure(&error, self.0))
+    }
+
+    /// As a condition, which does not hold if it reckons with something that is missing.
+    pub fn holds(&self, scope: &Value) -> Result<bool> {
+        match self.1.eval(scope.clone()) {
+            Err(error)
+                if error.kind() == ErrorKind::InvalidOperation
+                    && error.detail().is_some_and(|detail| detail.contains("undefined")) =>
+            {
+                Ok(false)
+            }
+            outcome => {
+                outcome.map(|value| value.is_true()).map_err(|error| failure(&error, self.0))
+            }
+        }
     }
 }
 

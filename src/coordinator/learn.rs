@@ -72,6 +72,8 @@ fn generalize(goal: &str) -> (String, Vec<(String, String)>) {
             piece.contains(|c: char| c.is_alphanumeric() || "{}".contains(c))
                 && !is_everyday(piece)
                 && !is_verb(at)
+// A small number in a task is more often a step's than the goal's.
+&& piece.parse::<u8>().is_err()
         })
     };
     let (mut pattern, mut particulars, mut at) = (String::new(), Vec::<String>::new(), 0);
@@ -92,6 +94,10 @@ fn generalize(goal: &str) -> (String, Vec<(String, String)>) {
         particulars.push(pieces[start..at].concat());
         pattern += &format!("{{{}}}", name(particulars.len()));
     }
+    // A pattern that is all parameter would take every goal.
+    if pattern == "{subject}" {
+        return (particulars.concat(), Vec::new());
+    }
     (pattern, (1..).map(name).zip(particulars).collect())
 }
 
@@ -99,45 +105,41 @@ fn name(number: usize) -> String {
     if number == 1 { "subject".into() } else { format!("subject{number}") }
 }
 
-/// Finds a particular in the model's words: whole, or by any run of its words, singular or plural.
+/// The word, and what it would be in the singular or the plural.
+fn forms(word: &str) -> Vec<String> {
+    let lower = word.to_lowercase();
+    let hisses = |stem: &&str| ["s", "x", "z", "ch", "sh"].iter().any(|end| stem.ends_with(end));
+    let others = match lower.as_str() {
+        short if short.len() < 3 || !short.ends_with(|c: char| c.is_ascii_alphabetic()) => vec![],
+        plural if plural.ends_with('s') => vec![
+            plural.strip_suffix('s').map(str::to_owned),
+            plural.strip_suffix("es").filter(hisses).map(str::to_owned),
+            plural.strip_suffix("ies").map(|stem| format!("{stem}y")),
+        ],
+        one => vec![
+            Some(format!("{one}{}", if hisses(&one) { "es" } else { "s" })),
+            one.strip_suffix('y').map(|stem| format!("{stem}ies")),
+        ],
+    };
+    others.into_iter().flatten().chain([word.to_owned()]).map(|form| regex::escape(&form)).collect()
+}
+
+/// Finds a whole particular in the model's words. One of its words alone may mean something else.
 fn mentions(parameters: &[(String, String)]) -> Option<Regex> {
-    let word = |word: &str| {
-        let stem = ["ies", "es", "s", "y"]
-            .iter()
-            .find_map(|ending| word.strip_suffix(ending).filter(|stem| stem.len() > 2))
-            .unwrap_or(word);
-        let edge = |c: Option<char>| {
-            if c.is_some_and(|c| c.is_ascii_alphanumeric()) { r"(?-u:\b)" } else { "" }
-        };
-        let endings = if stem.ends_with(|c: char| c.is_ascii_alphabetic()) && stem.len() > 2 {
-            "(?:ies|es|s|y|e)?"
-        } else {
-            ""
-        };
+    let edge = |c: Option<char>| {
+        if c.is_some_and(|c| c.is_ascii_alphanumeric()) { r"(?-u:\b)" } else { "" }
+    };
+    let group = |(_, text): &(String, String)| {
+        let words: Vec<_> =
+            text.split_whitespace().map(|word| format!("(?:{})", forms(word).join("|"))).collect();
         format!(
-            "{}{}{endings}{}",
-            edge(word.chars().next()),
-            regex::escape(stem),
-            edge(word.chars().last())
+            "({}{}{})",
+            edge(text.chars().next()),
+            words.join(r"[\s-]+"),
+            edge(text.chars().last())
         )
     };
-    let whole = parameters
-        .iter()
-        .map(|(_, text)| text.split_whitespace().map(word).collect::<Vec<_>>().join(r"[\s-]+"));
-    let partial = parameters.iter().map(|(_, text)| {
-        let words: Vec<_> = text
-            .split_whitespace()
-            .filter(|word| word.len() > 3 && !is_everyday(word))
-            .map(word)
-            .collect();
-        // With no word of its own, it is found only whole.
-        if words.is_empty() {
-            r"[^\s\S]".to_owned()
-        } else {
-            format!(r"(?:{0})(?:[\s-]+(?:{0}))*", words.join("|"))
-        }
-    });
-    let groups: Vec<_> = whole.chain(partial).map(|group| format!("({group})")).collect();
+    let groups: Vec<_> = parameters.iter().map(group).collect();
     RegexBuilder::new(&groups.join("|"))
         .case_insensitive(true)
         .build()
@@ -150,6 +152,9 @@ pub fn method(goal: &str, frontier: &Frontier, plan: &[PlannedTask]) -> String {
     let mut yaml = String::new();
     let parameters = match &frontier.task {
         Some(task) => {
+            if frontier.is_open {
+                yaml += "  # Put this in place of the task's `open` method, with its `when`: after it, it is never reached.\n";
+            }
             let _ = writeln!(yaml, "  - task: {}", json(task));
             let texts = frontier.parameters.iter().filter_map(|(name, value)| {
                 Some((name.clone(), value.as_str()?.trim().to_owned()))
@@ -184,7 +189,7 @@ pub fn method(goal: &str, frontier: &Frontier, plan: &[PlannedTask]) -> String {
         let literal = text.replace('{', "{{ '{' }}");
         let parameter = |found: &Captures| {
             let group = found.iter().skip(1).position(|group| group.is_some()).unwrap_or(0);
-            format!("{{{{ {} }}}}", parameters[group % parameters.len()].0)
+            format!("{{{{ {} }}}}", parameters[group].0)
         };
         mentions.as_ref().map_or(literal.clone(), |mentions| {
             mentions.replace_all(&literal, parameter).into_owned()
@@ -246,6 +251,8 @@ mod tests {
             ),
             ("写一份关于太阳能的报告。", "写一份关于{subject}的报告", &["太阳能"]),
             ("Explain {x}", "Explain {subject}", &["{x}"]),
+            ("List 3 facts about Rust", "List 3 facts about {subject}", &["Rust"]),
+            ("Kubernetes", "Kubernetes", &[]),
         ] {
             let (found, parameters) = super::generalize(goal);
             assert_eq!(
@@ -253,5 +260,16 @@ mod tests {
                 (pattern, particulars)
             );
         }
+    }
+
+    #[test]
+    fn a_particular_is_found_whole_in_either_number() {
+        let found = super::mentions(&[("subject".into(), "electric cars".into())]).unwrap();
+        let text =
+            "Who cares about an Electric-car? Take care of electric cars and electric bills.";
+        assert_eq!(
+            found.replace_all(text, "X"),
+            "Who cares about an X? Take care of X and electric bills."
+        );
     }
 }

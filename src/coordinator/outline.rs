@@ -40,7 +40,10 @@ pub(super) enum Body {
 pub struct Frontier {
     pub task: Option<Id>,
     pub description: Option<String>,
+    /// Those that the description names.
     pub parameters: serde_json::Map<String, serde_json::Value>,
+    /// An `open` method handed it over.
+    pub is_open: bool,
 }
 
 impl Outline {

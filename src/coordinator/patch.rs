@@ -126,12 +126,13 @@ pub fn read_patch(
             Ok(mut written) => {
                 let depends_on =
                     written.depends_on.take().map(|list| names(Some(list)).collect::<Vec<_>>());
-                drafts.push((
-                    at,
-                    old,
-                    written.task(roster, &mut faults, &mut patch.warnings),
-                    depends_on,
-                ));
+                let mut task = written.task(roster, &mut faults, &mut patch.warnings);
+                // Replacing a task gets round neither its judges nor the shape that its dependents expect.
+                if let Some(old) = old.map(|old| plan[old].task) {
+                    (task.verify, task.output_schema) =
+                        (old.verify.clone().or(task.verify), old.output_schema.clone());
+                }
+                drafts.push((at, old, task, depends_on));
             }
             Err(error) => faults.push(invalid(excerpt(&error.to_string(), 300))),
         }

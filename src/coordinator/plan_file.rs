@@ -3,11 +3,14 @@
 use super::plan::{Titles, check_cycles, combined};
 use super::roster::Roster;
 use super::task::{Bid, Deferred, PlannedTask, Program, Task};
-use crate::config::{Duration, Env, Id, Priority, Requires, Schema, Switch, Verify};
+use crate::config::{
+    Duration, Env, Id, Method, Methods, Priority, Requires, Schema, Subtask, Switch, Verify,
+};
 use crate::digest::Digest;
 use crate::failure::{Code, Result};
 use crate::text::excerpt;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PlanFile {
@@ -52,6 +55,9 @@ pub struct FiledTask {
     idempotent: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     for_each: Option<Box<Deferred>>,
+    /// For each sibling that `for_each` reads, the ids of its last tasks.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    reads: BTreeMap<Id, Vec<String>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     bids: Vec<Bid>,
 }
@@ -74,9 +80,16 @@ impl FiledTask {
             timeout,
             output_schema,
             verify,
-            for_each,
+            mut for_each,
             ..
         } = task.clone();
+        let sources =
+            for_each.iter_mut().flat_map(|deferred| std::mem::take(&mut deferred.sources));
+        let reads = sources
+            .map(|(sibling, lasts)| {
+                (sibling, lasts.iter().filter_map(|&at| depends_on.get(at).cloned()).collect())
+            })
+            .collect();
         let (command, env, idempotent) = program
             .map(|program| (program.arguments, program.env, program.idempotent))
             .unwrap_or_default();
@@ -104,12 +117,20 @@ impl FiledTask {
             env,
             idempotent,
             for_each,
+            reads,
             bids,
         }
     }
 
-    /// `has_tool` says whether the run has a tool at all: a person's plan may name any that it has.
-    fn task(self, roster: Roster, has_tool: &impl Fn(&str) -> bool) -> Result<Task> {
+    /// A person's plan may name any tool that the run has, those of its methods too.
+    fn task(self, roster: Roster, methods: &[Method]) -> Result<Task> {
+        let has_tool = |tool: &str| {
+            let names = |subtask: &Subtask| {
+                subtask.tools.iter().any(|id| **id == *tool)
+                    || subtask.requires.tools.iter().any(|name| name == tool)
+            };
+            roster.may_plan(tool) || methods.iter().flat_map(|method| &method.subtasks).any(names)
+        };
         let FiledTask {
             title,
             description,
@@ -128,6 +149,18 @@ impl FiledTask {
         if title.trim().is_empty() || (description.trim().is_empty() && self.command.is_empty()) {
             return Err(Code::CoordinatorPlanInvalid
                 .because(format!("task `{shown}` has an empty title or description")));
+        }
+        let repeated = for_each
+            .as_ref()
+            .map(|deferred| &deferred.subtask)
+            .filter(|subtask| subtask.description.is_none());
+        if let Some(task) = repeated
+            .and_then(|subtask| subtask.task.as_ref())
+            .filter(|task| methods.iter().all(|method| method.task != **task))
+        {
+            return Err(Code::CoordinatorPlanInvalid.because(format!(
+                "task `{shown}` repeats `{task}`, which has no method any more"
+            )));
         }
         requires.tools.extend(self.tools);
         if let Some(tool) = requires.tools.iter().find(|tool| !has_tool(tool)) {
@@ -167,11 +200,7 @@ impl FiledTask {
 
 impl PlanFile {
     /// The error has the code of the first fault, and the text of them all.
-    pub fn plan(
-        &self,
-        roster: Roster,
-        has_tool: impl Fn(&str) -> bool,
-    ) -> Result<Vec<PlannedTask>> {
+    pub fn plan(&self, roster: Roster, methods: Option<&Methods>) -> Result<Vec<PlannedTask>> {
         let titles =
             Titles::new(self.tasks.iter().map(|filed| (filed.id.as_deref(), filed.title.as_str())));
         let mut faults = Vec::from_iter(
@@ -183,11 +212,28 @@ impl PlanFile {
         for (at, filed) in self.tasks.iter().enumerate() {
             let needs =
                 titles.resolve(Some(&filed.title), filed.depends_on.iter().cloned(), &mut faults);
-            let task = filed
+            let mut task = filed
                 .clone()
-                .task(roster, &has_tool)
+                .task(roster, methods.map_or(&[], |methods| methods))
                 .map_err(|fault| faults.push(fault))
                 .unwrap_or_default();
+            if let Some(deferred) = &mut task.for_each {
+                deferred.sources.clear();
+                for (sibling, ids) in &filed.reads {
+                    let read = titles.resolve(Some(&filed.title), ids.iter().cloned(), &mut faults);
+                    match read
+                        .iter()
+                        .map(|task| needs.iter().position(|need| need == task))
+                        .collect()
+                    {
+                        Some(places) => drop(deferred.sources.insert(sibling.clone(), places)),
+                        None => faults.push(Code::InvalidTaskDependencies.because(format!(
+                            "task `{}` reads `{sibling}`, and does not depend on it",
+                            excerpt(&filed.title, 80)
+                        ))),
+                    }
+                }
+            }
             plan.push(PlannedTask { key: Digest::of([at.to_string()]), task, needs, pass: 0 });
         }
         check_cycles(

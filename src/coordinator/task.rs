@@ -37,6 +37,17 @@ pub struct Task {
 }
 
 impl Task {
+    /// What it does, whatever it is called and whoever does it.
+    pub fn deed(&self) -> Digest {
+        Digest::of([crate::text::json(&(&self.description, &self.program))])
+    }
+
+    /// The same for two tasks only if, given the same inputs, either will do for the other.
+    pub fn essence(&self) -> Digest {
+        let rest = (&self.requires, &self.output_schema, &self.verify, &self.for_each);
+        Digest::of([self.deed().bytes(), crate::text::json(&rest).as_bytes()])
+    }
+
     pub fn needs_worker(&self) -> bool {
         self.program.is_none() && self.for_each.is_none()
     }
@@ -49,6 +60,7 @@ pub struct Deferred {
     pub parameters: serde_json::Map<String, serde_json::Value>,
     pub state: serde_json::Value,
     /// For each sibling, where its last primitives stand among what this task waits for.
+    #[serde(default, skip_serializing_if = "std::collections::BTreeMap::is_empty")]
     pub sources: std::collections::BTreeMap<Id, Vec<usize>>,
 }
 

@@ -29,9 +29,14 @@ impl Run {
         self.state.tasks += usize::from(matches!(work, Work::Task { .. }));
         let Some(team) = &mut self[parent].team else { return };
         team.helpers_at_work += usize::from(work.is_helper());
-        match work {
-            Work::Synthesis => team.synthesis = Some(child),
-            Work::Replan { .. } => {
+        let answered = team.failures.front().copied();
+        match (work, answered) {
+            (Work::Task { .. }, Some(failed)) => {
+                let repairs = &mut self[failed].repairs;
+                *repairs = if repairs.end == 0 { child.0 } else { repairs.start }..child.0 + 1;
+            }
+            (Work::Synthesis, _) => team.synthesis = Some(child),
+            (Work::Replan { .. }, _) => {
                 (team.replanner, team.revisions) = (Some(child), team.revisions + 1)
             }
             _ => {}
@@ -104,6 +109,12 @@ impl Run {
 
     pub(super) fn superseded(&mut self, step: StepId, by: Option<StepId>) {
         (self[step].is_superseded, self[step].stand_in) = (true, by);
+        if let Some(&failed) = self[step].parent.and_then(|team| self.team(team).failures.front()) {
+            self[step].repairs = self[failed].repairs.clone();
+        }
+        for task in self.all_tasks(step).into_iter().chain([step]) {
+            self.state.past.abandon(&self.state.steps[task.0]);
+        }
         let acted = |step: StepId| {
             self[step].conversation.as_ref().is_some_and(|conversation| conversation.effects > 0)
         };

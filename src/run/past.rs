@@ -4,6 +4,7 @@ use super::fact::{Status, Work};
 use super::state::{Conversation, Step};
 use crate::coordinator::Task;
 use crate::digest::Digest;
+use crate::failure::Code;
 use indexmap::{IndexMap, IndexSet};
 use std::sync::Arc;
 
@@ -19,6 +20,8 @@ pub(super) struct Past {
     identities: IndexSet<Digest>,
     /// The identities of those that had a side effect, by their node's key.
     acted: IndexMap<Digest, IndexSet<Digest>>,
+    /// The deeds of tasks that a repair left behind, and that have had a side effect, or may.
+    abandoned: IndexSet<Digest>,
 }
 
 impl Past {
@@ -34,8 +37,25 @@ impl Past {
             .iter()
             .map(|node| node.team.as_ref().is_some_and(|team| team.route.is_some()))
             .collect();
-        for step in steps {
+        // A repair's steps come after the failure that they answer.
+        let mut made_up = vec![false; steps.len()];
+        for (at, step) in steps.iter().enumerate().rev() {
+            let holds = |at: usize| {
+                made_up[at]
+                    || steps[at].status != Status::Failed
+                    || steps[at].error.as_ref().is_some_and(|error| error.code == Code::Interrupted)
+            };
+            made_up[at] = step.is_superseded
+                && step.status == Status::Failed
+                && step.repairs.clone().all(holds);
+        }
+        for (at, step) in steps.into_iter().enumerate() {
             self.identities.insert(step.identity());
+            // A repair that came to nothing is not made again from memory.
+            if matches!(step.work, Work::Replan { failed } if step.status == Status::Completed && !made_up[failed.0])
+            {
+                continue;
+            }
             if matches!(step.work, Work::Node | Work::Task { .. })
                 && step.conversation.as_ref().is_some_and(|conversation| conversation.effects > 0)
             {
@@ -44,7 +64,7 @@ impl Past {
             let Some(mut conversation) = step.conversation else { continue };
             conversation.reused = step.status == Status::Completed;
             let was_made_up_for =
-                step.is_superseded || (matches!(step.work, Work::Profile) && routed[step.node.0]);
+                made_up[at] || (matches!(step.work, Work::Profile) && routed[step.node.0]);
             conversation.written_off =
                 step.error.filter(|_| was_made_up_for && step.status == Status::Failed);
             // What was done in its place counts as its own, should it be edited and so run after all.
@@ -57,9 +77,30 @@ impl Past {
                 self.tasks.insert(step.key, task);
             }
             self.by_key.entry(step.key).or_default().push(self.conversations.len());
-            self.by_print.entry(conversation.print).or_default().push(self.conversations.len());
-            self.conversations.push(Some(conversation));
+            self.keep(conversation);
         }
+    }
+
+    fn keep(&mut self, conversation: Box<Conversation>) {
+        self.by_print.entry(conversation.print).or_default().push(self.conversations.len());
+        self.conversations.push(Some(conversation));
+    }
+
+    /// A repair has left the task behind. What it finished serves for the same work anywhere else.
+    pub fn abandon(&mut self, step: &Step) {
+        let Some((task, conversation)) = step.task().zip(step.conversation.as_ref()) else {
+            return;
+        };
+        if conversation.effects > 0 || step.status == Status::Running {
+            self.abandoned.insert(task.deed());
+        }
+        if step.status == Status::Completed {
+            self.keep(Box::new(Conversation { reused: true, ..(**conversation).clone() }));
+        }
+    }
+
+    pub fn has_abandoned(&self, task: &Task) -> bool {
+        !self.abandoned.is_empty() && self.abandoned.contains(&task.deed())
     }
 
     fn under<'a>(

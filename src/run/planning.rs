@@ -8,8 +8,8 @@ use crate::coordinator::{
 };
 use crate::digest::Digest;
 use crate::failure::{Code, Result};
-use crate::limits;
-use crate::text::{self, excerpt, listing};
+use crate::text::{excerpt, listing};
+use crate::{graph, limits};
 use minijinja::Value;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -73,28 +73,10 @@ impl Run {
     pub(super) fn plan(&mut self, team: StepId) -> Result<()> {
         let (node, route) =
             (self.node(team), self.team(team).route.as_ref().map(|(route, _)| *route));
-        let named_by_methods = |tool: &str| {
-            let mut subtasks = node
-                .methods
-                .iter()
-                .flat_map(|methods| methods.iter())
-                .flat_map(|method| &method.subtasks);
-            subtasks.any(|subtask| {
-                subtask
-                    .tools
-                    .iter()
-                    .map(|id| &**id)
-                    .chain(subtask.requires.tools.iter().map(String::as_str))
-                    .any(|named| named == tool)
-            })
-        };
         let (plan, is_news) = match (route, self.given_plan(team)) {
-            (Some(Route::Plan), Some(file)) => (
-                file.plan(Roster::of(node), |tool| {
-                    Roster::of(node).may_plan(tool) || named_by_methods(tool)
-                })?,
-                true,
-            ),
+            (Some(Route::Plan), Some(file)) => {
+                (file.plan(Roster::of(node), node.methods.as_deref())?, true)
+            }
             (Some(Route::Governance), _) => (self.governed_plan(team)?, true),
             (Some(Route::Single), _) => (self.single_plan(team)?, true),
             _ => {
@@ -180,25 +162,37 @@ impl Run {
         };
         let kept: HashMap<_, _> =
             kept.into_iter().map(|task| (self[task].key, latest(task))).collect();
-        // Another method's task that has finished, or is under way, serves for the same work in this one.
-        let work =
-            |task: &Task| text::json(&(&task.description, &task.program, &task.output_schema));
+        // Another method's task that has begun serves for the same work on the same inputs in this one.
         let begun = dropped
             .iter()
             .filter(|&&task| matches!(self[task].status, Status::Completed | Status::Running));
-        let mut twins: HashMap<_, _> =
-            begun.filter_map(|&task| Some((work(self[task].task()?), task))).collect();
+        let mut twins: HashMap<_, _> = begun
+            .filter_map(|&task| {
+                Some(((self[task].task()?.essence(), self[task].needs.clone()), task))
+            })
+            .collect();
 
-        let (mut ids, mut next) = (Vec::with_capacity(plan.len()), self.state.steps.len()..);
-        for planned in &plan {
-            let twin = || (!twins.is_empty()).then(|| twins.remove(&work(&planned.task))).flatten();
-            ids.push(
-                kept.get(&planned.key)
-                    .copied()
-                    .or_else(twin)
-                    .unwrap_or_else(|| StepId(next.next().unwrap_or_default())),
-            );
+        let (mut ids, mut next) = (vec![None; plan.len()], self.state.steps.len()..);
+        let needs: Vec<_> = plan.iter().map(|planned| planned.needs.clone()).collect();
+        // Twins are found from the first tasks on, since each needs its inputs to be twins too.
+        for at in if twins.is_empty() {
+            (0..plan.len()).collect()
+        } else {
+            graph::dependencies_first(&needs)
+        } {
+            let twin = || {
+                let inputs = needs[at].iter().map(|&need| ids[need]).collect::<Option<_>>()?;
+                twins.remove(&(plan[at].task.essence(), inputs))
+            };
+            ids[at] = kept
+                .get(&plan[at].key)
+                .copied()
+                .or_else(|| (!dropped.is_empty()).then(twin).flatten());
         }
+        let ids: Vec<_> = ids
+            .into_iter()
+            .map(|id| id.unwrap_or_else(|| StepId(next.next().unwrap_or_default())))
+            .collect();
         let placed = plan.into_iter().zip(&ids).map(|(planned, &id)| {
             (
                 id,

@@ -187,6 +187,11 @@ impl Run {
         if self[step].follows_effect && brief.can_act() {
             return Some("takes the place of a failed task that has already had a side effect");
         }
+        if brief.can_act() && self[step].task().is_some_and(|task| past.has_abandoned(task)) {
+            return Some(
+                "repeats a task of a method that was given up, which has had a side effect, or may have",
+            );
+        }
         if !self.state.resumed || brief.is_idempotent() {
             return None;
         }

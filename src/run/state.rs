@@ -86,6 +86,8 @@ pub struct Step {
     pub stand_in: Option<StepId>,
     /// It stands in for a task that had a side effect.
     pub follows_effect: bool,
+    /// The tasks that were spawned to make up for it.
+    pub repairs: std::ops::Range<usize>,
 }
 
 #[derive(Debug, Default)]
@@ -116,7 +118,7 @@ impl Team {
 }
 
 /// All that a step has said and done. It passes from attempt to attempt while `print` holds.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Conversation {
     pub print: Digest,
     /// Idempotency keys derive from this.
@@ -185,7 +187,7 @@ impl Turn {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Call {
     pub state: CallState,
     pub failures: u32,
@@ -196,7 +198,7 @@ pub struct Call {
 }
 
 /// What has been decided at one hook point.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Gate {
     /// Of the hooks that last passed it.
     pub policy: Option<Digest>,
@@ -218,7 +220,7 @@ impl Call {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum CallState {
     /// To be made, no earlier than this.
     Due(Millis),
@@ -301,6 +303,7 @@ impl Step {
             is_superseded: false,
             stand_in: None,
             follows_effect: false,
+            repairs: 0..0,
         }
     }
 

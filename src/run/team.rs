@@ -9,6 +9,7 @@ use crate::failure::{Code, Failure, Result};
 use crate::limits;
 use crate::text::{excerpt, listing};
 use serde_json::json;
+use std::collections::HashSet;
 use std::sync::Arc;
 
 impl Run {
@@ -28,11 +29,20 @@ impl Run {
 
     /// What synthesis is told of: each result, and each failure that nothing has made up for.
     pub(super) fn results(&self, node: StepId) -> Vec<StepId> {
-        let is_told = |&task: &StepId| {
-            self.tasks(task).next().is_none()
-                && (self[task].output.is_some() || !self.is_superseded(task))
-        };
-        self.all_tasks(node).into_iter().filter(is_told).collect()
+        let mut tasks = self.all_tasks(node);
+        tasks.retain(|&task| self.tasks(task).next().is_none());
+        let print =
+            |task: StepId| self[task].conversation.as_ref().map(|conversation| conversation.print);
+        let taken_over: HashSet<_> = tasks
+            .iter()
+            .filter(|&&task| self.is_reused(task) && !self.is_superseded(task))
+            .map(|&task| print(task))
+            .collect();
+        tasks.retain(|&task| {
+            !self.is_superseded(task)
+                || (self[task].output.is_some() && !taken_over.contains(&print(task)))
+        });
+        tasks
     }
 
     fn is_superseded(&self, task: StepId) -> bool {

@@ -129,3 +129,30 @@ fn a_hook_sees_the_assigned_plan_and_allows_it_asks_or_rejects_it() {
     }
     assert_eq!(model.count(|request| !request.is_planning()), worked);
 }
+
+#[test]
+fn an_edited_plan_file_keeps_what_its_for_each_reads() {
+    let root = "methods:
+  - task: root
+    goal: go
+    subtasks:
+      - {id: find, command: echo x}
+      - {id: other, command: echo y}
+      - {task: show, for_each: deps.find | lines}";
+    let project = crate::htn::offline(&format!(
+        "{root}\n  - {{task: show, subtasks: [{{command: [echo, 'saw {{{{ item }}}}']}}]}}"
+    ));
+    let mut plan = project.json(&["plan", "chief", "go"], 0);
+    let mut fire = |needs, code| {
+        plan["tasks"][2]["depends_on"] = needs;
+        project.write("plan.json", plan.to_string());
+        project.json(&["fire", "chief", "go", "--plan", "plan.json"], code)
+    };
+    assert_has(output(&fire(json!(["t2", "t1"]), 0)).clone(), "saw x");
+    failure(&fire(json!([]), 1), "INVALID_TASK_DEPENDENCIES");
+    project.write(
+        "methods/m.yaml",
+        "methods: [{task: root, goal: go, subtasks: [{command: 'true'}]}]",
+    );
+    assert_has(failure(&fire(json!(["t1"]), 1), "COORDINATOR_PLAN_INVALID"), "`show`");
+}

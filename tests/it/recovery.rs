@@ -201,3 +201,94 @@ fn an_item_found_at_run_time_tries_its_next_method_too() {
     let names: Vec<_> = gathered.iter().map(|output| output.split('(').next().unwrap()).collect();
     assert_eq!(names, ["far-x", "near-y"]);
 }
+
+/// Fires a root whose two methods have these subtasks in order, and which may change its method.
+fn second_method(first: &str, second: &str, code: i32) -> (Project, Value) {
+    let project = offline(&format!(
+        "methods:
+  - {{task: root, goal: go, subtasks: [{{task: job}}]}}
+  - {{task: job, ordered: true, subtasks: [{first}]}}
+  - {{task: job, ordered: true, subtasks: [{second}]}}"
+    ));
+    project.write(
+        "workflows/main.yaml",
+        "agents:
+  - {id: chief, role: coordinator, htn_methods_file: methods/m.yaml, coordinator: {recovery: {next_method: true}, judges: [no]}}
+  - {id: no, role: worker, command: echo no, idempotent: true}",
+    );
+    let run = project.json(&["fire", "chief", "go"], code);
+    (project, run)
+}
+
+#[test]
+fn a_finished_step_serves_another_method_only_as_the_same_work_on_the_same_input() {
+    let (shout, fail) = ("{command: tr a-z A-Z, idempotent: true}", "{command: 'false'}");
+    let each =
+        |word| format!("{{command: [echo, '{word} {{{{ item }}}}'], for_each: deps.list | lines}}");
+    let list = "{id: list, command: echo 1}";
+    for (first, second, last) in [
+        (format!("{{command: echo v1}}, {shout}"), format!("{{command: echo v2}}, {shout}"), "V2"),
+        (format!("{list}, {}", each("zip")), format!("{list}, {}", each("tar")), "tar 1"),
+    ] {
+        let (project, _) = second_method(
+            &format!("{first}, {fail}"),
+            &format!("{second}, {{command: tee last}}"),
+            0,
+        );
+        assert_has(project.read("last"), last);
+    }
+    let (project, _) = second_method(
+        &format!("{list}, {fail}"),
+        "{command: echo 1, verify: true}, {command: tee last}",
+        1,
+    );
+    assert!(!project.path("last").exists());
+}
+
+#[test]
+fn a_change_of_method_repeats_no_side_effect_unasked_and_keeps_the_order() {
+    let pay = |items| {
+        format!(
+            "{{id: list, command: seq 3}}, {{command: [sh, -c, 'test $0 != 3 && echo $0 >> paid', '{{{{ item }}}}'], for_each: '(deps.list | lines)[:{items}]'}}"
+        )
+    };
+    let (project, run) = second_method(&pay(3), &pay(2), 0);
+    assert_eq!(project.read("paid").lines().count(), 2);
+    assert_eq!(output(&run).as_str().unwrap().matches("paid 1").count(), 1);
+
+    let note = |word| format!("{{command: echo {word} | tee -a log}}");
+    let second = ["backup", "build", "wipe"].map(note).join(", ");
+    let (project, run) =
+        second_method(&format!("{}, {{command: 'false'}}", note("build")), &second, 3);
+    assert_eq!(
+        (&run["decisions"][0]["kind"], project.read("log")),
+        (&json!("redo"), "build\nbackup\n".into())
+    );
+    project.json(&["approve", "last"], 0);
+    assert_eq!(project.read("log"), "build\nbackup\nbuild\nwipe\n");
+}
+
+#[test]
+fn where_a_repair_failed_too_firing_again_tries_the_original() {
+    let (project, _) = second_method("{command: cat ok}", "{command: 'false'}", 1);
+    project.write("ok", "mended");
+    assert_has(output(&project.fire("chief", "go")).clone(), "mended");
+
+    let (model, project) = mended_by(json!({}), json!({}));
+    (0..2).for_each(|_| drop(project.fire("chief", "go")));
+    assert_eq!(consultations(&model), 2);
+}
+
+#[test]
+fn a_replacement_faces_the_judges_of_the_task_that_it_replaces() {
+    let patch = json!({"replace": [task("again", json!({"task": "t1"}))]});
+    let model = Model::new(move |request| match request.user() {
+        _ if request.is_planning() => Reply::text(json!([task("first", json!({"verify": true}))])),
+        message if message.starts_with("A task in") => Reply::text(&patch),
+        _ => work(request),
+    });
+    let settings = json!({"judges": ["w"], "recovery": {"replanner": "w", "max_revisions": 1}});
+    let run =
+        team(&model, json!({"coordinator": settings}), json!([{"id": "w"}])).fire("chief", "go");
+    assert_eq!(column(&run, "error")[1]["code"], "VERIFICATION_REJECTED");
+}

@@ -166,7 +166,7 @@ agents:
 fn a_frontier_is_learned_as_a_method_for_its_task() {
     let model = planner(plain(&["Price rye"]));
     let root = r#"methods:
-  - {task: root, goal: "study {topic}", subtasks: [{task: weigh, description: "Weigh {{ topic }}."}]}"#;
+  - {task: root, goal: "study {topic}", subtasks: [{task: weigh, with: {other: rye}, description: "Weigh {{ topic }}."}]}"#;
     let project = staffed(&model, root);
     output(&project.fire("w", "study rye"));
     let learned = project.run(&["learn", "last"]).expect(0).stdout;
@@ -191,4 +191,14 @@ methods:
       - {title: "{{ [state.held is none, state.free is none, x is none] }}", command: "true"}"#,
     );
     assert_eq!(titles(&project, "go", json!({})), json!(["drop", "[true,true,true]"]));
+}
+
+#[test]
+fn a_precondition_that_reckons_with_a_missing_fact_fails() {
+    let project = offline(
+        "methods:
+  - {task: root, goal: go, when: state.n + 1 > 0, subtasks: [{title: first, command: 'true'}]}
+  - {task: root, subtasks: [{title: second, command: 'true'}]}",
+    );
+    assert_eq!(titles(&project, "go", json!({})), json!(["second"]));
 }

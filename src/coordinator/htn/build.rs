@@ -68,17 +68,25 @@ pub(super) fn frontier(
     scope: &Arc<Scope>,
 ) -> Result<Body> {
     let task = origin.and_then(|code| code.source.task.clone());
-    let description = match (
-        origin.and_then(|code| code.text.as_ref()),
-        open.and_then(|method| method.description.as_deref()),
-    ) {
-        (Some(text), _) => Some(text.render(&scope.value())?),
-        (None, Some(text)) => Some(CompiledTemplate::new(text)?.render(&scope.value())?),
-        (None, None) => {
-            task.as_ref().map(|task| format!("{task} {}", Json::Object(parameters(scope))))
+    let own = open
+        .and_then(|method| method.description.as_deref())
+        .map(CompiledTemplate::new)
+        .transpose()?;
+    let mut parameters = parameters(scope);
+    let description = match origin.and_then(|code| code.text.as_ref()).or(own.as_ref()) {
+        Some(text) => {
+            let names = text.names();
+            parameters.retain(|name, _| names.contains(name));
+            Some(text.render(&scope.value())?)
         }
+        None => task.as_ref().map(|task| format!("{task} {}", json!(parameters))),
     };
-    Ok(Body::Frontier(Box::new(Frontier { task, description, parameters: parameters(scope) })))
+    Ok(Body::Frontier(Box::new(Frontier {
+        task,
+        description,
+        parameters,
+        is_open: open.is_some(),
+    })))
 }
 
 pub(super) fn deferred(code: &SubtaskCode, scope: &Scope, facts: &Arc<Facts>) -> Body {

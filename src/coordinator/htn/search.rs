@@ -164,9 +164,7 @@ impl<'a> Search<'a> {
         method: usize,
         subtask: Option<usize>,
     ) -> Result<bool> {
-        let holds = when
-            .as_ref()
-            .map_or(Ok(true), |when| when.evaluate(&scope.value()).map(|value| value.is_true()))?;
+        let holds = when.as_ref().map_or(Ok(true), |when| when.holds(&scope.value()))?;
         if !holds {
             self.misses[method] = Some((subtask, scope.clone()));
         }
