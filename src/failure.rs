@@ -26,6 +26,7 @@ pub enum Code {
     Timeout,
     BudgetExceeded,
     EventLoop,
+    WebhookFailed,
     RecoveryLimit,
     StepLimit,
     // A step fails or is skipped.

@@ -21,4 +21,5 @@ mod model;
 mod run;
 mod text;
 mod tool;
+mod trigger;
 mod web;

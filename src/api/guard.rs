@@ -1,7 +1,9 @@
 //! Who may call the API. Agents run commands, so a web page in the user's browser must not.
 
+use super::webhooks;
 use crate::failure::{Code, Result};
 use axum::extract::{Request, State};
+use axum::http::Method;
 use axum::http::header::{AUTHORIZATION, HOST, ORIGIN};
 use axum::http::uri::Authority;
 use axum::middleware::Next;
@@ -34,6 +36,10 @@ impl Guard {
     }
 
     fn admit(&self, request: &Request) -> Result<()> {
+        // A webhook proves itself by its signature, and comes through whatever proxy or tunnel.
+        if request.method() == Method::POST && request.uri().path().starts_with(webhooks::PATH) {
+            return Ok(());
+        }
         let header =
             |name| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
         let authority = |text: &str| text.parse::<Authority>().ok().filter(|_| !text.contains('@'));

@@ -4,6 +4,7 @@ mod guard;
 pub mod nats;
 mod routes;
 mod streams;
+mod webhooks;
 
 pub use guard::Guard;
 pub use routes::{POSITION, RECEIPT};

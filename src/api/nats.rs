@@ -1,6 +1,8 @@
 //! Fires, calls and events that arrive over NATS, and the upkeep of the connection.
 
-use crate::bus::{Intake, Nats, PAYLOADS_PATH, Refusal, Settings, header};
+mod outside;
+
+use crate::bus::{Intake, Nats, PAYLOADS_PATH, Refusal, Settings, event_receipt, header};
 use crate::digest::Digest;
 use crate::engine::{Engine, Event, Fire};
 use crate::failure::{Code, Failure};
@@ -106,6 +108,7 @@ impl Front {
             ended = self.consume(intake.fires, |message, receipt| self.fire(message, receipt)) => ended,
             ended = self.consume(intake.events, |message, receipt| self.event(message, receipt)) => ended,
             ended = self.answer_calls(nats) => ended,
+            ended = self.follow_subjects(nats) => ended,
             ended = tokio::time::sleep(grace).then(|()| self.engine.send_outbox(nats)) => ended,
             ended = self.engine.trim_events(nats) => ended,
         }
@@ -184,20 +187,12 @@ impl Front {
             .and_then(|path| path.strip_prefix(PAYLOADS_PATH))
         {
             Some(id) => self.engine.payload(id)?,
-            None => read_text(message).and_then(|text| {
-                limits::check_size("the payload", text.len(), limits::PAYLOAD_BYTES).map(|()| text)
-            })?,
+            None => read_payload(message)?,
         };
         let receipt = header(message, header::EVENT_ID)
-            .map_or(receipt, |id| Digest::of([header::EVENT_ID, id, &message.subject]));
-        let mut event = Event::outside(self.name_in(message), payload, Some(receipt))?;
-        let root = header(message, header::ROOT).and_then(|root| root.parse().ok());
-        if let Some((root, hops)) =
-            root.zip(header(message, header::HOPS).and_then(|hops| hops.parse().ok()))
-        {
-            event.chain = Chain { root: RunId(root), hops };
-        }
-        Ok(self.engine.deliver(event))
+            .map_or(receipt, |id| event_receipt(id, &message.subject));
+        let event = Event::outside(self.name_in(message), payload, Some(receipt))?;
+        Ok(self.engine.deliver(Event { chain: chain_of(message, Some(receipt)), ..event }))
     }
 
     async fn answer_calls(&self, nats: &Arc<Nats>) -> Result<Infallible> {
@@ -246,6 +241,20 @@ fn header<'m>(message: &'m async_nats::Message, name: &str) -> Option<&'m str> {
         .iter()
         .find(|(found, _)| AsRef::<str>::as_ref(found).eq_ignore_ascii_case(name));
     Some(found?.1.first()?.as_str())
+}
+
+/// The chain that the headers name, or else a new one.
+fn chain_of(message: &async_nats::Message, receipt: Option<Digest>) -> Chain {
+    let root = header(message, header::ROOT).and_then(|root| root.parse().ok());
+    match root.zip(header(message, header::HOPS).and_then(|hops| hops.parse().ok())) {
+        Some((root, hops)) => Chain { root: RunId(root), hops },
+        None => Event::first_of_chain(receipt),
+    }
+}
+
+fn read_payload(message: &async_nats::Message) -> Result<String, Failure> {
+    limits::check_size("the payload", message.payload.len(), limits::PAYLOAD_BYTES)?;
+    read_text(message)
 }
 
 fn read_text(message: &async_nats::Message) -> Result<String, Failure> {

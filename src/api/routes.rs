@@ -1,6 +1,6 @@
 //! The routes. Every refusal is JSON with a code.
 
-use super::{json, streams};
+use super::{json, streams, webhooks};
 use crate::bus::PAYLOADS_PATH;
 use crate::digest::Digest;
 use crate::engine::{Answer, Engine, Event, Filter, Fire, Local, Selection};
@@ -27,6 +27,7 @@ pub const POSITION: &str = "lattice-position";
 pub(super) fn common() -> Router<Engine> {
     Router::new()
         .route("/healthz", get(health))
+        .route(&format!("{}{{name}}", webhooks::PATH), post(webhooks::receive))
         .route("/v1/fire/{target}", post(fire))
         .route("/v1/events", get(streams::subjects))
         .route("/v1/events/{name}", post(emit))
@@ -82,7 +83,7 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
     }
 }
 
-async fn read_text(what: &str, body: Body, limit: usize) -> Result<String> {
+pub(super) async fn read_bytes(what: &str, body: Body, limit: usize) -> Result<Vec<u8>> {
     let (announced, mut chunks, mut bytes) =
         (body.size_hint().lower() as usize, body.into_data_stream(), Vec::new());
     let mut size = 0;
@@ -97,8 +98,11 @@ async fn read_text(what: &str, body: Body, limit: usize) -> Result<String> {
             bytes.extend_from_slice(&chunk);
         }
     }
-    limits::check_size(what, announced.max(size), limit)?;
-    text::decode(&bytes)
+    limits::check_size(what, announced.max(size), limit).map(|()| bytes)
+}
+
+async fn read_text(what: &str, body: Body, limit: usize) -> Result<String> {
+    text::decode(&read_bytes(what, body, limit).await?)
         .map(String::from)
         .ok_or_else(|| Code::BadRequest.because(format!("{what} is not UTF-8 text")))
 }

@@ -2,9 +2,10 @@
 
 mod nats;
 
-pub use nats::{Intake, Nats, Refusal, Settings};
+pub use nats::{Intake, Nats, Refusal, Settings, Source};
 
 use crate::config::Millis;
+use crate::digest::Digest;
 use crate::run::Chain;
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +27,11 @@ impl Message {
     pub fn event_name(&self) -> Option<&str> {
         self.subject.strip_prefix("event.")
     }
+}
+
+/// Names the event that is sent as the message `id`. `subject` has its prefix.
+pub fn event_receipt(id: &str, subject: &str) -> Digest {
+    Digest::of([header::EVENT_ID, id, subject])
 }
 
 pub mod header {

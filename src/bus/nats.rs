@@ -1,5 +1,9 @@
 //! The connection to NATS, and Lattice's streams on it. Uses nothing newer than server 2.9.
 
+mod outside;
+
+pub use outside::Source;
+
 use super::{Message, PAYLOADS_PATH, REJECTED, header};
 use anyhow::{Context, Result, anyhow, bail};
 use async_nats::jetstream::consumer::{AckPolicy, PullConsumer, pull};

@@ -6,6 +6,7 @@ use super::memory::{Memory, ModelName};
 use super::secrets::{Env, Setting};
 use super::template::{Expression, Template};
 use super::tools::{Builtin, Preset, covers, tool_names};
+use super::triggers::Subject;
 use super::values::{Command, Duration, EventName, Id, Pattern, Schema, Switch, Switched, truth};
 use super::yaml::{Kind, Yaml};
 use crate::text::Text;
@@ -305,7 +306,11 @@ pub enum Overflow {
 /// An entry of `reacts_to`: a name, or this long form.
 #[derive(Clone, Debug, Serialize)]
 pub struct Reaction {
-    pub event: Pattern,
+    /// It has either this or `subject`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub event: Option<Pattern>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub subject: Option<Subject>,
     pub when: Option<Expression>,
     pub key: Option<Expression>,
 }
@@ -325,20 +330,24 @@ impl<'de> Deserialize<'de> for Reaction {
 
             fn visit_str<E: de::Error>(self, name: &str) -> Result<Reaction, E> {
                 let event = Pattern::try_from(name.to_owned()).map_err(E::custom)?;
-                Ok(Reaction { event, when: None, key: None })
+                Ok(Reaction { event: Some(event), subject: None, when: None, key: None })
             }
 
             fn visit_map<A: MapAccess<'de>>(self, entries: A) -> Result<Reaction, A::Error> {
                 #[derive(Deserialize)]
                 #[serde(deny_unknown_fields)]
                 struct Long {
-                    event: Pattern,
+                    event: Option<Pattern>,
+                    subject: Option<Subject>,
                     when: Option<Expression>,
                     key: Option<Expression>,
                 }
-                let Long { event, when, key } =
+                let Long { event, subject, when, key } =
                     Long::deserialize(MapAccessDeserializer::new(entries))?;
-                Ok(Reaction { event, when, key })
+                if event.is_none() && subject.is_none() {
+                    return Err(de::Error::missing_field("event"));
+                }
+                Ok(Reaction { event, subject, when, key })
             }
         }
 

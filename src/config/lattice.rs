@@ -6,6 +6,7 @@ use super::methods::Methods;
 use super::policy::Policy;
 use super::sections::{Provider, Workflow};
 use super::tools::{McpServer, Tool, WebSearch};
+use super::triggers::{Schedule, Skill, Subject, Webhook};
 use super::values::Id;
 use crate::failure::{Code, Failure};
 use crate::text::{excerpt, suggestion};
@@ -23,6 +24,11 @@ pub struct Lattice {
     pub tools: IndexMap<Id, Arc<Tool>>,
     pub web_search: Option<Arc<WebSearch>>,
     pub mcp_servers: IndexMap<Id, Arc<McpServer>>,
+    pub schedules: IndexMap<Id, Arc<Schedule>>,
+    pub webhooks: IndexMap<Id, Arc<Webhook>>,
+    pub skills: IndexMap<Id, Arc<Skill>>,
+    /// Every `subject` that something reacts to.
+    pub subjects: IndexSet<Subject>,
     pub policy: Policy,
     /// The real paths of the methods and prompts that the files name.
     pub sources: Vec<std::path::PathBuf>,
@@ -142,10 +148,18 @@ impl Lattice {
                    "entry_point": workflow.entry_point, "agents": workflow.agents,
                    "reacts_to": workflow.reacts_to, "emits": workflow.emits})
         });
+        // An address can be a secret.
+        let webhooks = self.webhooks.values().map(|webhook| {
+            json!({"name": webhook.name, "description": webhook.description,
+                   "events": webhook.events, "verify": webhook.verify, "emits": webhook.emits})
+        });
         json!({
             "nodes": nodes.into_iter().map(describe).collect::<Value>(),
             "workers": workers.into_iter().map(describe).collect::<Value>(),
             "workflows": workflows.collect::<Value>(),
+            "schedules": self.schedules.values().collect::<Vec<_>>(),
+            "webhooks": webhooks.collect::<Value>(),
+            "skills": self.skills.values().collect::<Vec<_>>(),
             "errors": self.errors,
             "warnings": self.warnings,
             "held_by": self.held_by,

@@ -1,5 +1,7 @@
 //! Checks the files against each other, and builds the lattice from what holds together.
 
+mod triggers;
+
 use super::agent::{Agent, Role};
 use super::diagnostic::{Cursor, Diagnostic, Location};
 use super::file::Content;
@@ -27,6 +29,9 @@ pub(super) enum Section {
     /// MCP servers too, since a grant names either.
     Tool,
     Hook,
+    Schedule,
+    Webhook,
+    Skill,
 }
 
 pub(super) type Item = (Section, Id);
@@ -54,6 +59,8 @@ impl Content {
                 .chain(self.mcp_servers.iter().map(|server| &server.name))
                 .any(|own| own == id),
             Section::Hook => self.hooks.iter().any(|hook| hook.id == *id),
+            // Nothing refers to these.
+            Section::Schedule | Section::Webhook | Section::Skill => false,
         }
     }
 }
@@ -70,6 +77,7 @@ pub(super) fn link(files: &[&Content], left_out: &HashSet<Item>) -> (Lattice, Ve
         linker.workflow(workflow);
     }
     lattice.policy.hooks.iter().for_each(|hook| linker.hook(hook));
+    linker.triggers();
     linker.cycles();
     let faults = linker.notes.faults;
     (lattice, faults)
@@ -201,6 +209,7 @@ fn gather<'a>(files: &[&'a Content], notes: &mut Notes<'a>) -> Lattice {
         }
         lattice.methods.extend(content.methods.clone());
     }
+    triggers::gather(files, notes, &mut lattice);
     lattice.web_search =
         notes.only("web_search", files, |content| &content.web_search, |search| search.place.at());
     lattice.policy.egress = notes

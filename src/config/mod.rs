@@ -25,6 +25,7 @@ mod secrets;
 mod sections;
 mod template;
 mod tools;
+mod triggers;
 mod values;
 mod watch;
 mod yaml;
@@ -43,6 +44,7 @@ pub use secrets::{Env, SCRUBBED, Secrets, with_credentials};
 pub use sections::*;
 pub use template::{CompiledExpression, CompiledTemplate, Template, to_template_value};
 pub use tools::*;
+pub use triggers::*;
 pub use values::*;
 pub use watch::Watcher;
 

@@ -123,16 +123,20 @@ impl TryFrom<String> for Pattern {
 
 impl Pattern {
     pub fn matches(&self, name: &str) -> bool {
-        let mut parts = name.split('.');
-        for wanted in self.0.split('.') {
-            match (wanted, parts.next()) {
-                (">", Some(_)) => return true,
-                (_, Some(part)) if wanted == "*" || wanted == part => {}
-                _ => return false,
-            }
-        }
-        parts.next().is_none()
+        dotted_match(&self.0, name)
     }
+}
+
+pub(super) fn dotted_match(pattern: &str, name: &str) -> bool {
+    let mut parts = name.split('.');
+    for wanted in pattern.split('.') {
+        match (wanted, parts.next()) {
+            (">", Some(_)) => return true,
+            (_, Some(part)) if wanted == "*" || wanted == part => {}
+            _ => return false,
+        }
+    }
+    parts.next().is_none()
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

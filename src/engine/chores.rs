@@ -3,6 +3,7 @@
 use super::admission::{can_reopen, last_fired, name_of};
 use super::{Core, Engine, now, report};
 use crate::config::Millis;
+use crate::digest::Digest;
 use crate::failure::{Code, Result};
 use crate::journal::{Chore, Clock};
 use crate::run::{Input, Run, RunId, Status};
@@ -16,6 +17,8 @@ const SLACK: Millis = 50;
 const LEAST_RETAIN: Millis = 2_000;
 /// By then NATS has redelivered any message whose acknowledgement was lost.
 const REDELIVERY: Millis = 15_000;
+/// Senders of webhooks try again for about three days.
+const LEAST_RECEIPT: Millis = 7 * 86_400_000;
 
 pub(super) async fn run(engine: Engine) {
     while !engine.lock().closed {
@@ -43,6 +46,16 @@ impl Core {
         }
     }
 
+    /// Whether `receipt` is new. It is then known for `--retain`, and at least a week.
+    pub(super) fn is_first(&mut self, receipt: Digest) -> Result<bool> {
+        let is_new = self.journal.note_receipt(receipt)?;
+        if is_new {
+            let until = now() + self.retain().max(LEAST_RECEIPT);
+            self.schedule(Clock::Timer, until, Chore::Receipt(receipt));
+        }
+        Ok(is_new)
+    }
+
     /// Gives the time until there is more to do.
     fn do_chores(&mut self) -> Result<Millis> {
         let now = now();
@@ -64,6 +77,10 @@ impl Core {
                     Chore::Run(id) => self.look_after(id, oldest_unsent),
                     Chore::Payload(id) => self.forget_payload(id),
                     Chore::Consolidate(memory) => self.consolidate(memory),
+                    Chore::Receipt(receipt) => {
+                        self.journal.forget_receipt(receipt);
+                        Ok(())
+                    }
                 });
             }
         }

@@ -1,14 +1,13 @@
-//! Publishes what runs do, and starts the runs that react to events.
+//! Publishes events, and what runs do.
 
-use super::admission::{check_sizes, name_of};
-use super::{Core, Engine, Update, now};
-use crate::bus::{Message, REJECTED};
-use crate::config::{Definition, EventName, Id, Reaction, to_template_value};
+use super::{Core, Engine, Signal, Update, now};
+use crate::bus::{Message, REJECTED, event_receipt};
+use crate::config::EventName;
 use crate::digest::Digest;
 use crate::failure::{Code, Failure, Result};
 use crate::limits;
-use crate::run::{Cause, Chain, Input, Record, Request, Run, RunId};
-use serde_json::{Value, json};
+use crate::run::{Chain, Record, Run, RunId};
+use serde_json::json;
 use std::sync::Arc;
 
 pub struct Event {
@@ -24,9 +23,16 @@ impl Event {
     pub fn outside(name: &str, payload: String, receipt: Option<Digest>) -> Result<Event> {
         let name = EventName::try_from(name.to_owned())
             .map_err(|error| Code::BadRequest.because(error.replace('\n', "; ")))?;
-        // Every delivery of it begins the same chain.
-        let root = RunId(receipt.map_or_else(uuid::Uuid::now_v7, Digest::as_uuid));
-        Ok(Event { name, payload, chain: Chain { root, hops: 1 }, receipt })
+        Ok(Event { name, payload, chain: Event::first_of_chain(receipt), receipt })
+    }
+
+    /// For a message that no run caused. Every delivery of it begins the same chain.
+    pub fn first_of_chain(receipt: Option<Digest>) -> Chain {
+        Chain { root: RunId(receipt.map_or_else(uuid::Uuid::now_v7, Digest::as_uuid)), hops: 1 }
+    }
+
+    fn subject(&self, prefix: &str) -> String {
+        format!("{prefix}.event.{}", &*self.name)
     }
 
     fn message(&self, id: String) -> Message {
@@ -51,8 +57,22 @@ impl Engine {
         self.transact(|core| {
             core.check_queue()?;
             core.check_files()?;
-            core.publish(event.message(event.chain.root.to_string()));
+            core.send_out(&event, event.chain.root.to_string())?;
             if self.has_nats() { Ok(Vec::new()) } else { core.route(&event) }
+        })
+        .await
+    }
+
+    /// Publishes `events` together, unless `receipt` has been seen. Gives whether it was new.
+    pub async fn emit_once(&self, receipt: Digest, events: Vec<Event>) -> Result<bool> {
+        self.transact(|core| {
+            core.check_queue()?;
+            let is_new = core.is_first(receipt)?;
+            for event in events.into_iter().filter(|_| is_new) {
+                let id = event.chain.root.to_string();
+                core.raise(event, id)?;
+            }
+            Ok(is_new)
         })
         .await
     }
@@ -65,6 +85,10 @@ impl Engine {
             if engine.0.subjects.receiver_count() > 0 {
                 core.show(event.message(String::new()));
             }
+            event
+                .receipt
+                .into_iter()
+                .try_for_each(|receipt| core.post_webhooks(&event, receipt))?;
             core.route(&event).map(drop)
         })
     }
@@ -89,6 +113,7 @@ impl Engine {
             at: now(),
         };
         self.transact(|core| {
+            core.overhear(REJECTED, &message.payload, Event::first_of_chain(Some(id)));
             core.publish(message);
             Ok(())
         })
@@ -110,12 +135,21 @@ impl Engine {
 
 impl Core {
     /// Tells the world of the record that `run` has just applied, once it is on disk.
-    pub(super) fn announce(&mut self, run: &Run, record: &Record) {
+    pub(super) fn announce(&mut self, run: &Run, record: &Record) -> Result<()> {
         let engine = self.engine();
         let id = |position: u64| format!("{}-{position}", run.id);
         let has_subscribers = engine.has_nats() || engine.0.subjects.receiver_count() > 0;
-        if has_subscribers || self.watchers.contains_key(&run.id) {
+        // The run that records the end of a chain must not carry it on.
+        let is_overheard = !self.lattice.subjects.is_empty()
+            && run.state.error.as_ref().is_none_or(|error| error.code != Code::EventLoop);
+        if has_subscribers || is_overheard || self.watchers.contains_key(&run.id) {
             let notices: Arc<[_]> = run.notices(record).collect();
+            for notice in notices.iter().filter(|_| is_overheard) {
+                notice
+                    .subject
+                    .iter()
+                    .for_each(|subject| self.overhear(subject, &notice.json, run.chain()));
+            }
             for notice in notices.iter().filter(|_| has_subscribers) {
                 if let Some(subject) = notice.subject.clone() {
                     self.publish(Message {
@@ -131,13 +165,27 @@ impl Core {
         }
         for (position, name, payload) in run.events(record) {
             let event = Event { name: name.clone(), payload, chain: run.chain(), receipt: None };
-            if has_subscribers {
-                self.publish(event.message(format!("{}-{}", id(position), Digest::of([&**name]))));
-            }
-            if !engine.has_nats() {
-                self.unrouted.push_back(event);
-            }
+            self.raise(event, format!("{}-{}", id(position), Digest::of([&**name])))?;
         }
+        Ok(())
+    }
+
+    /// Publishes `event` as the message `id`. With NATS, its runs start when it comes back.
+    pub(super) fn raise(&mut self, event: Event, id: String) -> Result<()> {
+        self.send_out(&event, id)?;
+        if !self.engine().has_nats() {
+            self.unrouted.push_back(event);
+        }
+        Ok(())
+    }
+
+    fn send_out(&mut self, event: &Event, id: String) -> Result<()> {
+        let engine = self.engine();
+        self.post_webhooks(event, event_receipt(&id, &event.subject(engine.prefix())))?;
+        if engine.has_nats() || engine.0.subjects.receiver_count() > 0 {
+            self.publish(event.message(id));
+        }
+        Ok(())
     }
 
     /// A watcher who has fallen too far behind is dropped, and can resume from the journal.
@@ -176,102 +224,10 @@ impl Core {
 
     /// Starts one run for each target that reacts. One that cannot start is recorded as failed.
     pub(super) fn route(&mut self, event: &Event) -> Result<Vec<RunId>> {
-        let lattice = self.lattice.clone();
-        let reacts = |reaction: &Reaction| reaction.event.matches(&event.name);
-        let mut reactors =
-            lattice.reactors().filter(|(.., reactions)| reactions.iter().any(reacts)).peekable();
-        let mut started = Vec::new();
-        if reactors.peek().is_none() {
-            return Ok(started);
-        }
-        let parsed = serde_json::from_str(&event.payload)
-            .ok()
-            .filter(|input| limits::check_depth("", input).is_ok());
-        let input: Value = parsed.unwrap_or_else(|| event.payload.as_str().into());
-        let goal = input["goal"].as_str().or(input.as_str()).unwrap_or(&event.payload);
-        let goal: Arc<str> = if goal.trim().is_empty() { &*event.name } else { goal }.into();
-        let mut in_chain = self.journal.chain(event.chain.root)?.len();
-        for (target, as_agent, reactions) in reactors {
-            let receipt = event.receipt.map(|receipt| {
-                Digest::of([receipt.bytes(), target.as_bytes(), &[as_agent.into()]])
-            });
-            let Some(key) = reactions
-                .iter()
-                .filter(|reaction| reacts(reaction))
-                .find_map(|reaction| key_for(reaction, &input).transpose())
-            else {
-                continue;
-            };
-            let cause = Some(Cause { event: event.name.clone(), chain: event.chain });
-            let request = Request {
-                target: target.clone(),
-                as_agent,
-                goal: goal.clone(),
-                input: input.clone(),
-                key: key.clone().ok().flatten(),
-                cause,
-                ..Request::default()
-            };
-            let name = name_of(&request);
-            if let Some(earlier) = [receipt, name]
-                .into_iter()
-                .flatten()
-                .find_map(|name| self.journal.named(name).transpose())
-            {
-                started.push(earlier?);
-                continue;
-            }
-            in_chain += 1;
-            let allowed = key
-                .and_then(|_| check_chain(event.chain, in_chain, target))
-                .and_then(|()| check_sizes(&request));
-            let (mut live, refusal) = match allowed.and_then(|()| self.definition(target, as_agent))
-            {
-                Ok(definition) => (self.create(request, name, definition), None),
-                Err(failure) => {
-                    (self.create(request, None, Arc::new(Definition::empty(target))), Some(failure))
-                }
-            };
-            receipt.into_iter().for_each(|receipt| live.feed(Input::Receive(receipt)));
-            match refusal {
-                Some(failure) => live.feed(Input::Stop(failure)),
-                None => self.begin(&mut live),
-            }
-            started.push(live.run.id);
-            self.put_back(live)?;
-        }
-        Ok(started)
+        let subject = event.subject(self.engine().prefix());
+        self.react(
+            &Signal { subject, via: None, chain: event.chain, receipt: event.receipt },
+            &event.payload,
+        )
     }
-}
-
-/// `None` if `when` is false. Otherwise the run's key, if it has one.
-fn key_for(reaction: &Reaction, input: &Value) -> Result<Option<Option<String>>> {
-    if reaction.when.is_none() && reaction.key.is_none() {
-        return Ok(Some(None));
-    }
-    let scope = minijinja::Value::from_pairs([("input", to_template_value(input))]);
-    if let Some(when) = &reaction.when
-        && !when.evaluate(&scope)?.is_true()
-    {
-        return Ok(None);
-    }
-    // Events that lack the key's field are not all duplicates of each other.
-    let key = reaction.key.as_ref().map(|key| key.evaluate(&scope)).transpose()?;
-    Ok(Some(
-        key.filter(|key| !key.is_undefined() && !key.is_none())
-            .map(|key| key.to_string())
-            .filter(|key| !key.is_empty()),
-    ))
-}
-
-fn check_chain(chain: Chain, runs: usize, target: &Id) -> Result<()> {
-    let passed = match () {
-        () if chain.hops > limits::EVENT_HOPS => format!("{} hops", limits::EVENT_HOPS),
-        () if runs > limits::EVENT_RUNS => format!("{} runs", limits::EVENT_RUNS),
-        () => return Ok(()),
-    };
-    Err(Code::EventLoop.because(format!(
-        "the chain of events from {} passed the limit of {passed}, so `{target}` was not started",
-        chain.root
-    )))
 }

@@ -1,7 +1,7 @@
 //! Writes to memory with the facts that cause them, consolidates it, and shows it.
 
 use super::{Core, Engine, now};
-use crate::config::{Agent, Builtin, Definition, EventName, Id, Memory, Recall, Role, Switch};
+use crate::config::{Agent, Builtin, Definition, Id, Memory, Recall, Role, Switch};
 use crate::digest::Digest;
 use crate::failure::{Code, Result};
 use crate::journal::{Chore, Clock};
@@ -92,14 +92,14 @@ impl Core {
             .into(),
             ..Agent::default()
         };
-        let event = EventName::try_from("memory.consolidate".to_owned()).expect("a fixed name");
+        let chain = Chain { root: RunId(Uuid::now_v7()), hops: 0 };
         let request = Request {
             target: mind.agent,
             as_agent: true,
             goal: memory::listed(&entries).into(),
             input: json!({"scope": mind.scope, "until": last.id}),
             key: None,
-            cause: Some(Cause { event, chain: Chain { root: RunId(Uuid::now_v7()), hops: 0 } }),
+            cause: Some(Cause::new("memory.consolidate", chain)),
             ..Request::default()
         };
         let mut live =

@@ -12,19 +12,24 @@ mod events;
 mod memory;
 mod outbox;
 mod queries;
+mod reactions;
 mod recall;
 mod reload;
 mod runs;
+mod schedules;
+mod skills;
 #[cfg(test)]
 mod tests;
+mod webhooks;
 
 pub use admission::{Fire, Local};
 pub use events::Event;
 pub use memory::Selection;
 pub use queries::{Filter, Update};
+pub use reactions::Signal;
 
 use crate::bus::Message;
-use crate::config::{Definition, Duration, Id, Lattice, Millis, Policy, Secrets};
+use crate::config::{Definition, Duration, Id, Lattice, Millis, Policy, Secrets, Subject};
 use crate::failure::{Code, Failure, Result};
 use crate::journal::Journal;
 use crate::model::Gates;
@@ -35,7 +40,7 @@ use std::ops::{Deref, DerefMut};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::SystemTime;
-use tokio::sync::{Notify, broadcast, mpsc, oneshot};
+use tokio::sync::{Notify, broadcast, mpsc, oneshot, watch};
 
 pub struct Options {
     pub project: PathBuf,
@@ -63,9 +68,12 @@ struct Shared {
     reloader: reload::Handle,
     /// Every message once it is on disk, and `None` when the engine closes.
     subjects: broadcast::Sender<Option<Arc<Message>>>,
+    outside_subjects: watch::Sender<Vec<Subject>>,
     has_work: Notify,
     has_chore: Notify,
     has_unsent: Notify,
+    has_tick: Notify,
+    courier_left: Notify,
     call_landed: Notify,
 }
 
@@ -95,6 +103,10 @@ struct Core {
     watchers: HashMap<RunId, Vec<mpsc::Sender<Update>>>,
     /// Events that no run has been started for yet, in this batch.
     unrouted: std::collections::VecDeque<Event>,
+    /// Likewise the other messages under the prefix that something reacts to, with their payloads.
+    overheard: std::collections::VecDeque<(Signal, String)>,
+    /// By webhook, the bell of the task that sends to it.
+    couriers: HashMap<Id, Arc<Notify>>,
     /// Targets that may have room for a queued run.
     freed: Vec<Id>,
     next_chore: Millis,
@@ -179,9 +191,12 @@ impl Engine {
             servers: Servers::default(),
             indexes: Default::default(),
             subjects: broadcast::channel(4096).0,
+            outside_subjects: watch::Sender::default(),
             has_work: Notify::new(),
             has_chore: Notify::new(),
             has_unsent: Notify::new(),
+            has_tick: Notify::new(),
+            courier_left: Notify::new(),
             call_landed: Notify::new(),
         }));
         tokio::spawn(commit::run(engine.clone()));
@@ -193,6 +208,7 @@ impl Engine {
         self.refresh().await;
         self.transact(Core::recover).await?;
         tokio::spawn(chores::run(self.clone()));
+        tokio::spawn(schedules::run(self.clone()));
         Ok(())
     }
 
@@ -214,6 +230,7 @@ impl Engine {
 
     /// Cuts off whatever is still in flight, and lets go of the store.
     pub async fn close(&self) {
+        self.see_couriers_off().await;
         // If this cannot be written, the next start finds what a crash would have left.
         let _ = self.transact(Core::suspend).await;
         let mut core = self.lock();
@@ -222,6 +239,7 @@ impl Engine {
         let _ = self.0.subjects.send(None);
         self.0.has_work.notify_one();
         self.0.has_chore.notify_one();
+        self.0.has_tick.notify_one();
     }
 
     pub fn is_daemon(&self) -> bool {
@@ -270,6 +288,8 @@ impl Core {
             waiters: HashMap::new(),
             watchers: HashMap::new(),
             unrouted: Default::default(),
+            overheard: Default::default(),
+            couriers: HashMap::new(),
             freed: Vec::new(),
             next_chore: 0,
             nats_since: None,
@@ -296,6 +316,8 @@ impl Core {
         loop {
             if let Some(event) = self.unrouted.pop_front() {
                 report(self.route(&event).map(drop));
+            } else if let Some((signal, payload)) = self.overheard.pop_front() {
+                report(self.react(&signal, &payload).map(drop));
             } else if let Some(target) = self.freed.pop() {
                 report(self.begin_queued(&target));
             } else {

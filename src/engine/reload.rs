@@ -115,6 +115,8 @@ impl Engine {
             tracing::info!(agents, workflows, errors, "loaded the files");
         }
         let mut core = self.lock();
+        self.adopt_subjects(&lattice);
+        self.0.has_tick.notify_one();
         let mut is_incomplete = lattice.held_by.is_some();
         if !self.is_daemon() && !lattice.errors.is_empty() {
             // Nothing more is taken on. What is under way goes on only if its hooks still stand.

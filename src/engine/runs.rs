@@ -141,7 +141,7 @@ impl Core {
         if !calls.is_empty() {
             self.then(move |core| calls.into_iter().for_each(|call| core.start_call(id, call)));
         }
-        self.announce(run, record);
+        self.announce(run, record)?;
         self.remember(run, record)
     }
 
@@ -167,6 +167,8 @@ impl Core {
             let error =
                 run.state.error.as_ref().map(|error| tracing::field::debug(error.to_string()));
             tracing::info!(run = %id, %target, error, "{status}");
+            self.release_schedule(run);
+            report(self.gather(run));
         }
         if status.is_settled() {
             if let Some(waiters) = self.waiters.remove(&id) {
@@ -229,7 +231,7 @@ impl Core {
             report(self.take(id).and_then(|live| self.put_back(live)));
         }
         self.freed = self.journal.queued_targets()?;
-        Ok(())
+        self.resume_deliveries()
     }
 
     pub(super) fn drive_all(&mut self, input: Input) {

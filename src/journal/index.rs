@@ -48,6 +48,8 @@ pub enum Chore {
     Payload(String),
     /// Consolidate this memory, if it has anything new.
     Consolidate(Digest),
+    /// Forget this receipt.
+    Receipt(Digest),
 }
 
 impl Journal {

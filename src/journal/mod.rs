@@ -8,10 +8,12 @@ mod memory;
 mod outbox;
 mod pages;
 mod store;
+mod triggers;
 
 pub use index::{Chore, Clock};
 pub use pages::Pages;
 pub use store::{Batch, Store};
+pub use triggers::{Delivery, Gathering};
 
 use crate::config::Definition;
 use crate::digest::Digest;
@@ -43,6 +45,12 @@ enum Space {
     Definition = b'd',
     /// The time something ended, and a chore that is due `--retain` later.
     Ended = b'e',
+    /// A skill's activation, and perhaps a holder → who is awaited, or what the holder gave.
+    Gathering = b'g',
+    /// Webhook, the time it is due, a sequence → an event to send there.
+    Delivery = b'h',
+    /// The receipt of a webhook that came in, or of an event that went out to some → nothing.
+    Receipt = b'i',
     /// Run → its records, one a line.
     Facts = b'j',
     /// The digest of a goal, key or receipt → run.

@@ -230,12 +230,24 @@ pub struct Request {
     pub variant: Option<Digest>,
 }
 
-/// The event that started a run.
+/// What started a run that nobody fired.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Cause {
-    pub event: EventName,
+    /// An event's name, a subject, or `schedule.` and an id.
+    pub event: String,
     #[serde(flatten)]
     pub chain: Chain,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub skill: Option<Id>,
+    /// The same for the runs of all the skill's holders.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub activation: Option<Digest>,
+}
+
+impl Cause {
+    pub fn new(event: &str, chain: Chain) -> Cause {
+        Cause { event: event.to_owned(), chain, skill: None, activation: None }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

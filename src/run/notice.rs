@@ -48,6 +48,16 @@ impl Run {
         all
     }
 
+    /// The output of `node`, or null if it has none.
+    pub fn output_of(&self, node: &str) -> serde_json::Value {
+        let step = self.definition.nodes.get_index_of(node).and_then(|at| self.state.steps.get(at));
+        match step.and_then(|step| step.output.as_ref()) {
+            Some(Output::Text(text)) => crate::text::without_final_newline(text).into(),
+            Some(Output::Json(value)) => (**value).clone(),
+            None => serde_json::Value::Null,
+        }
+    }
+
     fn describe(&self, fact: &Fact) -> Option<(&'static str, Option<String>, String)> {
         let of_run = |status: Status| {
             Some((

@@ -61,7 +61,13 @@ impl Compiler<'_> {
     }
 
     /// Each of `kinds` is a key, with the keys that only go with it.
-    fn expect_one_of(&mut self, kinds: &[(&str, &[&str])], what: &str, at: Cursor, sound: bool) {
+    pub(super) fn expect_one_of(
+        &mut self,
+        kinds: &[(&str, &[&str])],
+        what: &str,
+        at: Cursor,
+        sound: bool,
+    ) {
         let given = kinds.iter().filter(|(key, _)| at.has(key)).count();
         if given > 1 || (given == 0 && sound) {
             let keys = listing(kinds.iter().map(|(key, _)| key));
@@ -82,7 +88,7 @@ impl Compiler<'_> {
         }
     }
 
-    fn address(&mut self, url: Option<&mut Setting>, headers: &mut Env, at: Cursor) {
+    pub(super) fn address(&mut self, url: Option<&mut Setting>, headers: &mut Env, at: Cursor) {
         let Some(url) = url else { return };
         let is_web = |text: &str| {
             url::Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "http" | "https"))

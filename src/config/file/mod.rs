@@ -3,6 +3,7 @@
 mod agents;
 mod connections;
 mod teams;
+mod triggers;
 
 use super::agent::{self, Agent, Reaction};
 use super::diagnostic::{Cursor, Diagnostic, Place, Source};
@@ -15,6 +16,7 @@ use super::secrets::{Env, Secrets, Setting, named};
 use super::sections::{Provider, Workflow};
 use super::template::Scope;
 use super::tools::{McpServer, Tool, WebSearch};
+use super::triggers::{Schedule, Skill, Webhook};
 use super::values::{Command, Id};
 use super::yaml::{self, Kind, Yaml};
 use serde::de::IgnoredAny;
@@ -37,6 +39,9 @@ pub(super) struct Content {
     pub mcp_servers: Vec<Arc<McpServer>>,
     pub hooks: Vec<Arc<Hook>>,
     pub egress: Vec<Arc<Egress>>,
+    pub schedules: Vec<Arc<Schedule>>,
+    pub webhooks: Vec<Arc<Webhook>>,
+    pub skills: Vec<Arc<Skill>>,
     /// By `htn_methods_file`.
     pub methods: BTreeMap<String, Arc<Methods>>,
 }
@@ -79,6 +84,7 @@ impl Content {
         all.extend(self.egress.iter().flat_map(|egress| {
             placed(egress.allow.iter().map(|entry| ("allow", entry)), egress.place.at())
         }));
+        all.extend(self.webhooks.iter().flat_map(|hook| placed(hook.settings(), hook.place.at())));
         for hook in &self.hooks {
             all.extend(placed(
                 named(&hook.env)
@@ -161,6 +167,12 @@ struct Document {
     _hooks: Option<IgnoredAny>,
     #[serde(rename = "egress")]
     _egress: Option<IgnoredAny>,
+    #[serde(rename = "schedules")]
+    _schedules: Option<IgnoredAny>,
+    #[serde(rename = "webhooks")]
+    _webhooks: Option<IgnoredAny>,
+    #[serde(rename = "skills")]
+    _skills: Option<IgnoredAny>,
 }
 
 impl Compiler<'_> {
@@ -191,6 +203,9 @@ impl Compiler<'_> {
             items("mcp_servers").for_each(|item| self.mcp_server(item));
             items("hooks").for_each(|item| self.hook(item));
             items("egress").for_each(|item| self.egress(item));
+            items("schedules").for_each(|item| self.schedule(item));
+            items("webhooks").for_each(|item| self.webhook(item));
+            items("skills").for_each(|item| self.skill(item));
         }
     }
 
@@ -259,6 +274,12 @@ impl Compiler<'_> {
 
     fn reactions(&mut self, reactions: &[Reaction], at: Cursor) {
         for (reaction, at) in reactions.iter().zip(at.key("reacts_to").items()) {
+            if reaction.event.is_some() && reaction.subject.is_some() {
+                self.error(at.key("subject"), "`event` is also set", "make them two entries");
+            }
+            if let Some((message, help)) = reaction.subject.as_ref().and_then(|it| it.fault()) {
+                self.error(at.key("subject"), message, help);
+            }
             for (key, expression) in [("when", &reaction.when), ("key", &reaction.key)] {
                 expression
                     .iter()

@@ -1,0 +1,52 @@
+//! Links schedules, webhooks and skills.
+
+use super::{Content, Lattice, Linker, Notes, Section};
+use crate::config::triggers::Schedule;
+
+pub(super) fn gather<'a>(files: &[&'a Content], notes: &mut Notes<'a>, lattice: &mut Lattice) {
+    for (file, content) in files.iter().enumerate() {
+        for schedule in &content.schedules {
+            let (item, at) = ((Section::Schedule, schedule.id.clone()), schedule.place.at());
+            notes.declare(&mut lattice.schedules, item, schedule, file, at.key("id"));
+        }
+        for webhook in &content.webhooks {
+            let (item, at) = ((Section::Webhook, webhook.name.clone()), webhook.place.at());
+            notes.declare(&mut lattice.webhooks, item, webhook, file, at.key("name"));
+        }
+        for skill in &content.skills {
+            let (item, at) = ((Section::Skill, skill.id.clone()), skill.place.at());
+            notes.declare(&mut lattice.skills, item, skill, file, at.key("id"));
+        }
+    }
+    let of_targets = lattice.reactors().flat_map(|(.., reactions)| reactions);
+    let reactions = of_targets.chain(lattice.skills.values().flat_map(|skill| &skill.reacts_to));
+    lattice.subjects = reactions.filter_map(|reaction| reaction.subject.clone()).collect();
+}
+
+impl Linker<'_, '_> {
+    pub(super) fn triggers(&mut self) {
+        let lattice = self.lattice;
+        lattice.schedules.values().for_each(|schedule| self.schedule(schedule));
+        for skill in lattice.skills.values() {
+            let (item, at) = ((Section::Skill, skill.id.clone()), skill.place.at().key("agents"));
+            skill.agents.iter().for_each(|id| self.expect_node(&item, "holder", id, at));
+        }
+    }
+
+    fn schedule(&mut self, schedule: &Schedule) {
+        let Lattice { workflows, agents, .. } = self.lattice;
+        let (item, target) = ((Section::Schedule, schedule.id.clone()), &schedule.workflow);
+        let at = schedule.place.at().key("workflow");
+        if workflows.contains_key(target) {
+            return;
+        }
+        if agents.contains_key(target) {
+            return self.expect_node(&item, "target", target, at);
+        }
+        // An edit may have taken away either kind. The two errors are the same, and are shown once.
+        for section in [Section::Workflow, Section::Agent] {
+            let known = workflows.keys().chain(agents.keys()).map(|id| &**id);
+            self.unknown(&item, "target", (section, target.clone()), at.location(), known);
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! Sends events to outgoing webhooks, at least once.
+//!
+//! A delivery is written in the batch that holds its event, and removed once it is accepted. Each
+//! webhook with deliveries has a courier of its own, so a dead endpoint holds up no other.
+
+use super::reactions::read_payload;
+use super::{Core, Engine, Event, now};
+use crate::config::{Id, Millis};
+use crate::digest::Digest;
+use crate::failure::{Code, Failure, Result};
+use crate::journal::Delivery;
+use crate::run::{Cause, Request};
+use crate::trigger::{date_time, signature};
+use crate::web;
+use reqwest::header::{CONTENT_TYPE, HeaderValue, RETRY_AFTER};
+use reqwest::{Response, StatusCode};
+use serde_json::json;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::sync::Notify;
+
+const HOUR: u64 = 3_600;
+/// The seconds between attempts, which come to three days.
+const PAUSES: [u64; 11] =
+    [1, 5, 30, 300, HOUR / 2, 2 * HOUR, 5 * HOUR, 10 * HOUR, 14 * HOUR, 20 * HOUR, 24 * HOUR];
+const TIMEOUT: Duration = Duration::from_secs(15);
+/// How long a command stays for the deliveries that it caused.
+const LINGER: Duration = Duration::from_secs(5);
+
+impl Core {
+    /// `receipt` names the event, which with NATS passes here on its way out and on its way back.
+    pub(super) fn post_webhooks(&mut self, event: &Event, receipt: Digest) -> Result<()> {
+        let lattice = self.lattice.clone();
+        let mut webhooks = lattice.webhooks.values().collect::<Vec<_>>();
+        webhooks.retain(|webhook| webhook.events.iter().any(|name| name.matches(&event.name)));
+        if webhooks.is_empty() || !self.is_first(receipt)? {
+            return Ok(());
+        }
+        let (due, data) = (now(), read_payload(&event.payload));
+        let body = json!({"type": event.name, "timestamp": date_time(due), "data": data});
+        for webhook in webhooks {
+            self.journal.add_delivery(&Delivery {
+                webhook: webhook.name.clone(),
+                id: format!("msg_{}", Digest::of([receipt.bytes(), webhook.name.as_bytes()])),
+                event: event.name.clone(),
+                chain: event.chain,
+                body: body.to_string(),
+                failures: 0,
+                due,
+                order: uuid::Uuid::now_v7(),
+            });
+            self.call_courier(webhook.name.clone());
+        }
+        Ok(())
+    }
+
+    pub(super) fn resume_deliveries(&mut self) -> Result<()> {
+        self.journal.awaited_webhooks()?.into_iter().for_each(|name| self.call_courier(name));
+        Ok(())
+    }
+
+    fn call_courier(&mut self, webhook: Id) {
+        let engine = self.engine();
+        let bell = self.couriers.entry(webhook.clone()).or_insert_with(|| {
+            let bell = Arc::new(Notify::new());
+            tokio::spawn(engine.courier(webhook, bell.clone()));
+            bell
+        });
+        bell.notify_one();
+    }
+
+    /// Removes a delivery that was accepted, and puts off or gives up one that was not.
+    fn settle(&mut self, mut delivery: Delivery, answer: Result<Response>) -> Result<()> {
+        self.journal.remove_delivery(&delivery)?;
+        let mut pause = PAUSES.get(delivery.failures).copied();
+        let why = match answer {
+            Ok(response) if response.status().is_success() => return Ok(()),
+            Ok(response) => {
+                let asked = response.headers().get(RETRY_AFTER);
+                let asked = asked.and_then(|seconds| seconds.to_str().ok()?.parse::<u64>().ok());
+                pause = pause
+                    .filter(|_| response.status() != StatusCode::GONE)
+                    .map(|pause| pause.max(asked.unwrap_or(0).min(24 * HOUR)));
+                format!("HTTP {}", response.status())
+            }
+            Err(failure) => self.engine().secrets().scrub(&failure.message).into_owned(),
+        };
+        delivery.failures += 1;
+        let Some(pause) = pause else { return self.give_up(delivery, &why) };
+        let (webhook, id) = (&delivery.webhook, &delivery.id);
+        if self.engine().is_daemon() {
+            tracing::warn!(%webhook, id, "not delivered: {why:?}; trying again in {pause}s");
+        } else {
+            tracing::error!(%webhook, id, "not delivered: {why:?}; the next daemon tries again");
+        }
+        delivery.due = now() + pause * 1_000;
+        self.journal.add_delivery(&delivery);
+        Ok(())
+    }
+
+    /// Leaves a failed run that holds the message.
+    fn give_up(&mut self, delivery: Delivery, why: &str) -> Result<()> {
+        let Delivery { webhook, id, event, chain, body, failures, .. } = delivery;
+        let failure = Code::WebhookFailed
+            .because(format!("`{webhook}` did not take {id}; attempt {failures} ended in {why}"));
+        tracing::error!("{:?}", failure.to_string());
+        let request = Request {
+            target: webhook,
+            goal: format!("Deliver {}", &*event).into(),
+            input: read_payload(&body),
+            cause: Some(Cause::new(&event, chain)),
+            ..Request::default()
+        };
+        self.launch(request, None, Err(failure)).map(drop)
+    }
+}
+
+impl Engine {
+    /// Ends when nothing waits for `webhook` or, without a daemon, when nothing is due.
+    async fn courier(self, webhook: Id, bell: Arc<Notify>) {
+        loop {
+            let mut is_dismissed = false;
+            let next = self.transact(|core| {
+                let next = core.journal.next_delivery(&webhook)?;
+                let next = next.filter(|next| self.is_daemon() || next.due <= now());
+                if next.is_none() {
+                    core.couriers.remove(&webhook);
+                    self.0.courier_left.notify_waiters();
+                    is_dismissed = true;
+                }
+                Ok(next)
+            });
+            let wait: Millis = match next.await {
+                Ok(Some(delivery)) if delivery.due <= now() => {
+                    let answer = self.send(&delivery).await;
+                    // If this is lost, the delivery is still in the store.
+                    let _ = self.transact(|core| core.settle(delivery, answer)).await;
+                    continue;
+                }
+                Ok(Some(delivery)) => delivery.due.saturating_sub(now()),
+                // A failure of the store is reported where it is handled.
+                Err(_) if !is_dismissed && !self.lock().closed => 1_000,
+                _ => return,
+            };
+            let _ = tokio::time::timeout(Duration::from_millis(wait), bell.notified()).await;
+        }
+    }
+
+    /// By today's files, so that a corrected address or secret applies to what is waiting.
+    async fn send(&self, delivery: &Delivery) -> Result<Response> {
+        let unfit = |why: &str| -> Failure { Code::WebhookFailed.because(why) };
+        let (webhook, policy) = {
+            let core = self.lock();
+            (core.lattice.webhooks.get(&delivery.webhook).cloned(), core.policy.clone())
+        };
+        let Some((webhook, url)) = webhook.as_ref().and_then(|it| Some((it, it.url.as_ref()?)))
+        else {
+            return Err(unfit("the webhook is in no file any more"));
+        };
+        if policy.is_incomplete {
+            return Err(unfit("a file that may hold `egress` is broken"));
+        }
+        let url = web::parse(&self.secrets().reveal("url", url)?)?;
+        let mut headers = web::headers(&webhook.headers, self.secrets())?;
+        headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
+        let (Delivery { id, body, .. }, seconds) = (delivery, (now() / 1_000).to_string());
+        let mut request = web::client(&url, &policy.egress)?
+            .post(url)
+            .timeout(TIMEOUT)
+            .headers(headers)
+            .header(signature::ID, id)
+            .header(signature::TIMESTAMP, &seconds);
+        if let Some(key) = webhook.key(self.secrets())? {
+            let signed = signature::standard(&key, id, &seconds, body.as_bytes());
+            request = request.header(signature::SIGNATURE, signed);
+        }
+        request.body(body.clone()).send().await.map_err(|error| unfit(&web::describe(error)))
+    }
+
+    /// Gives a command's deliveries the time for one attempt. A daemon's wait for its next start.
+    pub(super) async fn see_couriers_off(&self) {
+        let all_left = async {
+            loop {
+                let left = self.0.courier_left.notified();
+                if self.is_daemon() || self.lock().couriers.is_empty() {
+                    return;
+                }
+                left.await;
+            }
+        };
+        if tokio::time::timeout(LINGER, all_left).await.is_err() {
+            tracing::error!("a webhook has not answered; the next daemon sends it again");
+        }
+    }
+}
