@@ -40,21 +40,6 @@ pub fn cycles(needs: &[Vec<usize>]) -> Vec<Vec<usize>> {
     found
 }
 
-#[cfg(test)]
-mod tests {
-    use super::cycles;
-
-    #[test]
-    fn a_diamond_is_no_cycle() {
-        assert!(cycles(&[vec![], vec![0], vec![0], vec![1, 2]]).is_empty());
-    }
-
-    #[test]
-    fn separate_cycles_are_each_reported_with_their_path() {
-        assert_eq!(cycles(&[vec![1], vec![2], vec![1], vec![3]]), [vec![1, 2, 1], vec![3, 3]]);
-    }
-}
-
 /// The nodes of a graph with no cycle, each after those that it needs.
 pub fn dependencies_first(needs: &[Vec<usize>]) -> Vec<usize> {
     let (mut order, mut is_seen) = (Vec::with_capacity(needs.len()), vec![false; needs.len()]);
@@ -68,4 +53,19 @@ pub fn dependencies_first(needs: &[Vec<usize>]) -> Vec<usize> {
         }
     }
     order
+}
+
+#[cfg(test)]
+mod tests {
+    use super::cycles;
+
+    #[test]
+    fn a_diamond_is_no_cycle() {
+        assert!(cycles(&[vec![], vec![0], vec![0], vec![1, 2]]).is_empty());
+    }
+
+    #[test]
+    fn separate_cycles_are_each_reported_with_their_path() {
+        assert_eq!(cycles(&[vec![1], vec![2], vec![1], vec![3]]), [vec![1, 2, 1], vec![3, 3]]);
+    }
 }
