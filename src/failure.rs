@@ -34,6 +34,8 @@ pub enum Code {
     DependencyOutsideRun,
     TemplateError,
     CommandFailed,
+    ServiceFailed,
+    ServiceUnavailable,
     ToolFailed,
     OutcomeUnknown,
     Rejected,

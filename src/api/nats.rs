@@ -61,6 +61,7 @@ impl Front {
         let intake = nats.claim(&self.engine.store_id().await?).await?;
         self.calls.get_or_try_init(|| nats.subscribe_to_calls().map_ok(Mutex::new)).await?;
         self.engine.nats_is_up(&self.settings.addresses())?;
+        self.engine.use_nats(nats.clone());
         Ok((nats, intake))
     }
 

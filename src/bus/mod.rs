@@ -1,6 +1,7 @@
 //! Subjects. They are the same with or without a NATS server.
 
 mod nats;
+mod request;
 
 pub use nats::{Intake, Nats, Refusal, Settings, Source};
 
@@ -42,6 +43,12 @@ pub mod header {
     pub const EVENT_ID: &str = "Lattice-Event-Id";
     /// The HTTP path of a payload that is too large for a message.
     pub const REFERENCE: &str = "Lattice-Ref";
+    pub const RUN: &str = "Lattice-Run";
+    pub const IDEMPOTENCY_KEY: &str = "Lattice-Idempotency-Key";
+    /// The bytes of a reply that comes in several messages.
+    pub const SIZE: &str = "Lattice-Size";
+    /// As NATS's own service framework reports a failure.
+    pub const ERROR: &str = "Nats-Service-Error";
 }
 
 /// Where the API serves the payloads that were sent by reference.

@@ -97,6 +97,10 @@ impl Settings {
         if let Some(seed) = self.nats_nkey.clone() {
             options = options.nkey(seed);
         }
+        // The client's own error does not say which file it missed.
+        for path in [&self.nats_ca, &self.nats_cert, &self.nats_key].into_iter().flatten() {
+            std::fs::File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+        }
         if let Some(authority) = self.nats_ca.clone() {
             options = options.add_root_certificates(authority).require_tls(true);
         }

@@ -74,7 +74,19 @@ pub struct Agent {
     pub place: Place,
 }
 
+/// The `provider` of an agent that a NATS service backs.
+pub(super) const NATS: &str = "nats";
+
 impl Agent {
+    pub fn is_service(&self) -> bool {
+        self.provider.as_deref() == Some(NATS) && self.role != Role::Coordinator
+    }
+
+    /// Whether a command or a NATS service backs it, so that it has no use for a model.
+    pub fn is_program(&self) -> bool {
+        self.command.is_some() || self.is_service()
+    }
+
     pub fn has_model(&self) -> bool {
         self.provider.is_some() && self.model.is_some()
     }
@@ -355,11 +367,16 @@ impl<'de> Deserialize<'de> for Reaction {
     }
 }
 
+fn names_nats(agent: &Yaml) -> bool {
+    agent.get("provider").and_then(Yaml::text) == Some(NATS)
+}
+
 /// Why `key` would have no effect on `agent`, if it would have none.
 fn misfit(key: &str, agent: &Yaml) -> Option<&'static str> {
     let role = agent.get("role").and_then(Yaml::text);
     let (worker, coordinator) = (role == Some("worker"), role == Some("coordinator"));
     let command = agent.get("command").is_some() && !coordinator;
+    let service = names_nats(agent) && !coordinator;
     match key {
         "depends_on" | "reacts_to" | "emits" | "prompt" | "verify" | "judges" if worker => {
             Some("a worker, which only runs a coordinator's tasks")
@@ -370,13 +387,17 @@ fn misfit(key: &str, agent: &Yaml) -> Option<&'static str> {
             Some("an agent without `role: coordinator`")
         }
         "command" if coordinator => Some("a coordinator"),
-        "env" | "idempotent" if !command => Some("an agent without `command`"),
+        "env" if !command => Some("an agent without `command`"),
+        "idempotent" if !command && !service => {
+            Some("an agent without `command` or `provider: nats`")
+        }
+        "provider" if !command => None,
         "provider" | "model" | "system_prompt" | "system_prompt_file" | "sampling" | "tools"
         | "disallowed_tools" | "max_turns" | "token_budget" | "fallback" | "memory" | "context"
         | "loop_detection" | "tool_preset" | "cwd" | "sandbox" | "shell_command" | "workers"
-            if command =>
+            if command || service =>
         {
-            Some("a command agent")
+            Some(if command { "a command agent" } else { "a NATS agent" })
         }
         _ => None,
     }
@@ -384,13 +405,19 @@ fn misfit(key: &str, agent: &Yaml) -> Option<&'static str> {
 
 /// Gives `agent` each of `defaults` that it lacks and that applies to it.
 pub(super) fn inherit(agent: &mut Yaml, defaults: &Yaml) {
-    // These two decide what else applies.
+    // These three decide what else applies.
     let mut entries: Vec<_> = defaults.entries().collect();
-    entries.sort_by_key(|(key, _)| (key.text() != Some("role"), key.text() != Some("command")));
+    entries.sort_by_key(|(key, _)| {
+        ["role", "command", "provider"].map(|name| key.text() != Some(name))
+    });
     for (key, value) in entries {
         let name = key.text().unwrap_or_default();
         let overruled = match name {
-            "command" => agent.get("model").is_some(),
+            "command" => agent.get("model").is_some() || names_nats(agent),
+            "provider" if names_nats(defaults) => {
+                agent.get("model").is_some()
+                    || agent.get("role").and_then(Yaml::text) == Some("coordinator")
+            }
             "system_prompt" => agent.get("system_prompt_file").is_some(),
             "system_prompt_file" => agent.get("system_prompt").is_some(),
             "workers" => agent.get("role").and_then(Yaml::text) != Some("coordinator"),

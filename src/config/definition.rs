@@ -103,6 +103,13 @@ impl Definition {
         })
     }
 
+    /// An agent or a tool that is reached over NATS.
+    pub fn service(&self) -> Option<&Id> {
+        let agent = self.nodes.values().flat_map(Node::agents).find(|agent| agent.is_service());
+        let tool = || self.tools.values().find(|tool| tool.nats.is_some()).map(|tool| &tool.id);
+        agent.map(|agent| &agent.id).or_else(tool)
+    }
+
     /// A tool of `agent`'s that may change things.
     pub fn changer<'a>(&self, agent: &'a Agent) -> Option<&'a Id> {
         let only_reads = |id: &Id| {
@@ -115,7 +122,7 @@ impl Definition {
         agent
             .granted_tools()
             .find(|id| !only_reads(id))
-            .or(Some(&agent.id).filter(|_| agent.command.is_some() && !agent.idempotent))
+            .or(Some(&agent.id).filter(|_| agent.is_program() && !agent.idempotent))
     }
 
     /// For `lattice plan`: the coordinator and what it waits for, with nothing published.
@@ -177,8 +184,7 @@ fn with_model(agent: &Arc<Agent>, lender: &Agent) -> Result<Arc<Agent>> {
     let is_whole = agent.model.as_ref().is_some_and(|model| !model.as_written().contains("${"))
         && agent.fallback.is_empty()
         && lender.memory.is_none();
-    if agent.command.is_some()
-        || (is_whole && agent.memory.is_none() && agent.role != Role::Coordinator)
+    if agent.is_program() || (is_whole && agent.memory.is_none() && agent.role != Role::Coordinator)
     {
         return Ok(agent.clone());
     }

@@ -352,12 +352,11 @@ impl<'l> Linker<'_, 'l> {
         for id in &hook.agents {
             if self
                 .find_agent(&item, "agent", id, at.key("agents"))
-                .is_some_and(|agent| agent.command.is_some())
+                .is_some_and(|agent| agent.is_program())
             {
-                let error = at
-                    .key("agents")
-                    .item(id)
-                    .error(format!("`{id}` is a command agent, which calls no model and no tool"));
+                let error = at.key("agents").item(id).error(format!(
+                    "`{id}` is a command agent or a NATS agent, which calls no model and no tool"
+                ));
                 self.fault(&item, error.help("name an agent that has a model"), [id]);
             }
         }
@@ -419,7 +418,9 @@ impl<'l> Linker<'_, 'l> {
         for id in &agent.workers {
             self.expect_worker(&item, id, at.key("workers"));
         }
-        agent.provider.iter().for_each(|name| self.expect_provider(&item, name, at));
+        for name in agent.provider.iter().filter(|name| ***name != *super::agent::NATS) {
+            self.expect_provider(&item, name, at);
+        }
         for (other, at) in agent.fallback.iter().zip(at.key("fallback").items()) {
             self.expect_provider(&item, &other.provider, at);
         }
@@ -495,9 +496,7 @@ impl<'l> Linker<'_, 'l> {
                     "must be another agent, and no coordinator"
                 }
                 Some(helper)
-                    if helper.command.is_none()
-                        && helper.model.is_none()
-                        && agent.model.is_none() =>
+                    if !helper.is_program() && helper.model.is_none() && agent.model.is_none() =>
                 {
                     "has no model, and none to borrow"
                 }

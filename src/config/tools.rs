@@ -18,6 +18,9 @@ pub struct Tool {
     #[serde(default)]
     pub env: Env,
     pub http: Option<Http>,
+    /// A whole subject, which is not put under the prefix.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nats: Option<String>,
     #[serde(default)]
     pub idempotent: bool,
     #[serde(default)]

@@ -16,7 +16,7 @@ pub struct Roster<'a> {
 /// What `worker` lacks for `task`, if anything.
 pub(super) fn shortfall(worker: &Agent, task: &Task) -> Option<String> {
     let needs = &task.requires;
-    if worker.command.is_none() && !worker.has_model() {
+    if !worker.is_program() && !worker.has_model() {
         return Some("a model".into());
     }
     if let Some(tool) = needs.tools.iter().find(|tool| !worker.holds(tool)) {

@@ -171,6 +171,9 @@ impl Core {
             let own = lattice.define(&request.target, false, project, secrets)?;
             definition = Arc::new(if local.only_plan { own.only_planning()? } else { own });
         }
+        if let Some(id) = definition.service().filter(|_| !local.only_plan) {
+            self.engine().check_nats(id)?;
+        }
         for agent in definition
             .coordinators()
             .filter(|agent| request.mode.unwrap_or(agent.coordinator.mode) == Mode::Single)

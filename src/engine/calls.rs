@@ -137,9 +137,19 @@ impl Engine {
             Job::Command { agent, line, stdin, env } => {
                 site.run_agent(&agent, &line, &stdin, &env, caller).await
             }
-            Job::Tool { tool, line, arguments } => {
-                site.call_declared(&tool, line.as_deref(), &arguments, caller).await
+            Job::AwaitWorker(agent) => {
+                return self
+                    .await_worker(&agent, caller)
+                    .await
+                    .map(|_| Outcome::Prepared(Preparation::default()));
             }
+            Job::Service { agent, message, deps } => {
+                self.call_service(&agent, &message, deps, caller).await
+            }
+            Job::Tool { tool, line, arguments } => match &tool.nats {
+                Some(subject) => self.call_subject(&tool.id, subject, &arguments, caller).await,
+                None => site.call_declared(&tool, line.as_deref(), &arguments, caller).await,
+            },
             Job::Mcp { server, tool, arguments } => {
                 site.call_listed(&server, &tool, &arguments, caller).await
             }

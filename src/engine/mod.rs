@@ -17,6 +17,7 @@ mod recall;
 mod reload;
 mod runs;
 mod schedules;
+mod services;
 mod skills;
 #[cfg(test)]
 mod tests;
@@ -64,6 +65,8 @@ struct Shared {
     secrets: Arc<Secrets>,
     gates: Gates,
     servers: Servers,
+    /// Empty until the first connection is made.
+    nats: watch::Sender<Option<Arc<crate::bus::Nats>>>,
     indexes: recall::Indexes,
     reloader: reload::Handle,
     /// Every message once it is on disk, and `None` when the engine closes.
@@ -189,6 +192,7 @@ impl Engine {
             secrets,
             gates: Gates::default(),
             servers: Servers::default(),
+            nats: Default::default(),
             indexes: Default::default(),
             subjects: broadcast::channel(4096).0,
             outside_subjects: watch::Sender::default(),

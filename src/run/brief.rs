@@ -38,6 +38,11 @@ pub(super) enum Backing {
         env: Env,
         idempotent: bool,
     },
+    /// A NATS service, which is also sent the outputs of the node's dependencies.
+    Service {
+        deps: Value,
+        idempotent: bool,
+    },
     /// It only waits for its message, a plan, to be passed.
     Gate,
 }
@@ -69,13 +74,18 @@ impl Brief {
     }
 
     pub fn is_idempotent(&self) -> bool {
-        matches!(self.backing, Backing::Command { idempotent: true, .. })
+        matches!(
+            self.backing,
+            Backing::Command { idempotent: true, .. } | Backing::Service { idempotent: true, .. }
+        )
     }
 
     /// Whether it could have a side effect.
     pub fn can_act(&self) -> bool {
         match &self.backing {
-            Backing::Command { idempotent, .. } => !idempotent,
+            Backing::Command { idempotent, .. } | Backing::Service { idempotent, .. } => {
+                !idempotent
+            }
             Backing::Gate => false,
             Backing::Model { tools, .. } => {
                 !self.servers.is_empty()
@@ -89,6 +99,9 @@ impl Brief {
     pub fn content(&self) -> Value {
         match &self.backing {
             Backing::Gate => serde_json::from_str(&self.message).unwrap_or_default(),
+            Backing::Service { .. } => {
+                json!({"provider": self.agent.provider, "message": self.message})
+            }
             Backing::Command { arguments, .. } => {
                 json!({"command": arguments, "message": self.message})
             }
@@ -133,6 +146,10 @@ impl Run {
                     idempotent: agent.idempotent,
                 }
             }
+            (None, None) if agent.is_service() => Backing::Service {
+                deps: json!(self.scope(step).get_attr("deps").unwrap_or_default()),
+                idempotent: agent.idempotent,
+            },
             (None, None) if !agent.has_model() => {
                 return Err(Code::ConfigInvalid.because(format!("`{}` has no model", agent.id)));
             }
@@ -172,7 +189,9 @@ impl Run {
             (_, Some(schema)) => Expectation::Json(schema.clone()),
             (_, None) => Expectation::Text,
         };
-        let message: Text = self.message(step, matches!(backing, Backing::Command { .. }))?.into();
+        let message: Text = self
+            .message(step, matches!(backing, Backing::Command { .. } | Backing::Service { .. }))?
+            .into();
         let parts = self.print_parts(&agent, &backing, &expects);
         let (counted, parts) = match expects {
             // A plan outlives edits to the planner: it is kept for as long as it validates.
@@ -229,6 +248,7 @@ impl Run {
         let mut parts = Vec::new();
         match backing {
             Backing::Gate => {}
+            Backing::Service { deps, .. } => parts.extend([agent.id.to_string(), text::json(deps)]),
             Backing::Command { arguments, env, .. } => {
                 self.describe_program(arguments.iter().map(String::as_str), env, &mut parts)
             }

@@ -87,7 +87,7 @@ impl Run {
             (profiler.tools, profiler.memory, profiler.max_turns) =
                 (Vec::new(), None, Some(std::num::NonZeroU32::MIN));
         }
-        if let Some((provider, model)) = routed.filter(|_| agent.command.is_none()) {
+        if let Some((provider, model)) = routed.filter(|_| !agent.is_program()) {
             let agent = Arc::make_mut(&mut agent);
             (agent.provider, agent.model) =
                 (provider.or(agent.provider.take()), model.or(agent.model.take()));

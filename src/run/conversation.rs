@@ -1,5 +1,5 @@
 //! The one agent loop: call the model, run the tools that it asks for, and check its answer.
-//! A command agent is the same loop with a single turn.
+//! A command agent or a NATS agent is the same loop with a single turn.
 
 use super::agenda::Lane;
 use super::brief::{Backing, Brief, Expectation};
@@ -46,6 +46,13 @@ impl Run {
             self.conclude(step, &brief, &answer);
         } else if let Backing::Command { idempotent, .. } = brief.backing {
             self.call_program(own, idempotent, || brief.content());
+        } else if let Backing::Service { idempotent, .. } = brief.backing {
+            // The wait for a worker is a call of its own, so a crash during it leaves nothing in doubt.
+            if conversation.is_prepared || matches!(self.call(own).state, CallState::Unknown(_)) {
+                self.call_program(own, idempotent, || brief.content());
+            } else {
+                self.prepare(own);
+            }
         } else if conversation.turns_used >= brief.agent.max_turns() {
             // The last turn's tools are left for the next attempt: nobody would read their results.
             let message = format!(
@@ -60,6 +67,12 @@ impl Run {
         }
     }
 
+    fn prepare(&mut self, slot: Slot) {
+        if self.is_due(slot) && self.take_room(slot.step, Lane::Commands) {
+            self.record(Fact::CallStarted { slot, intent: Intent::Prepare });
+        }
+    }
+
     fn take_next_turn(&mut self, step: StepId, brief: &Brief) {
         let (slot, conversation) = (Slot { step, tool: None }, self.conversation(step));
         if brief.agent.loop_detection != Some(false) && conversation.is_circling() {
@@ -71,10 +84,7 @@ impl Run {
             };
         }
         if !conversation.is_prepared && (brief.mind.is_some() || !brief.servers.is_empty()) {
-            if self.is_due(slot) && self.take_room(step, Lane::Commands) {
-                self.record(Fact::CallStarted { slot, intent: Intent::Prepare });
-            }
-            return;
+            return self.prepare(slot);
         }
         let bytes = self.prompt(step, brief).bytes;
         let fullness = Run::fullness(brief, bytes);

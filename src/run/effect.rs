@@ -79,7 +79,14 @@ pub enum Job {
         stdin: Text,
         env: Env,
     },
-    /// With its command line, unless it is an `http` tool.
+    /// Ends when a worker for this NATS agent is there.
+    AwaitWorker(Id),
+    Service {
+        agent: Id,
+        message: Text,
+        deps: Value,
+    },
+    /// With its command line, if it is a command.
     Tool {
         tool: Arc<Tool>,
         line: Option<Vec<String>>,
@@ -201,6 +208,12 @@ impl Run {
                 })));
             }
             (Intent::Hook(point), _) => Job::Screen(self.screening(slot, point, &brief)),
+            (Intent::Prepare, Backing::Service { .. }) => Job::AwaitWorker(brief.agent.id.clone()),
+            (_, Backing::Service { deps, .. }) => Job::Service {
+                agent: brief.agent.id.clone(),
+                message: brief.message.clone(),
+                deps: deps.clone(),
+            },
             (Intent::Prepare, _) => {
                 let cue = self.conversation(slot.step).is_new().then(|| brief.message.clone());
                 Job::Prepare { servers: brief.servers.clone(), mind: brief.mind.clone(), cue }

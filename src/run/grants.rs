@@ -200,6 +200,7 @@ impl Run {
             }
             None => {}
         }
+        parts.extend(tool.nats.clone());
         parts.extend(tool.http.iter().map(|http| {
             format!("{:?} {:?}", http.method, self.definition.print_of("url", &http.url))
         }));

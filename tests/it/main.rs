@@ -35,6 +35,7 @@ mod routing;
 mod schedules;
 mod search;
 mod secrets;
+mod services;
 mod shell;
 mod shipped;
 mod skills;

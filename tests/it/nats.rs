@@ -284,3 +284,47 @@ fn consumed_events_are_trimmed_from_their_stream() {
     assert_eq!(nats.send("lattice.event.E", "x")["seq"], 1);
     wait_until("the trim", || nats.stored("lattice_events").is_empty());
 }
+
+#[test]
+fn tls_checks_the_server_and_shows_a_client_certificate() {
+    let keys = Project::new("");
+    keys.script(
+        "make",
+        r#"set -e
+new() { n=$1; shift; openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 \
+  -subj "/CN=$n" -keyout "$n.key" -out "$n.pem" "$@"; }
+new ca
+new stranger
+for name in server client; do
+  new $name -CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1
+done"#,
+    );
+    let made = std::process::Command::new("sh").arg("make").current_dir(keys.path("")).output();
+    assert!(made.as_ref().unwrap().status.success(), "{made:?}");
+    let [ca, stranger, server, server_key, client, client_key] =
+        ["ca.pem", "stranger.pem", "server.pem", "server.key", "client.pem", "client.key"]
+            .map(|name| keys.path(name).display().to_string());
+    let tls = ["-js", "--tls", "--tlscert", &server, "--tlskey", &server_key];
+    let mutual = [&tls[..], &["--tlsverify", "--tlscacert", &ca]].concat();
+    let (plain, tls, mutual) = (Nats::new(), Nats::with_flags(&tls), Nats::with_flags(&mutual));
+    for (nats, flags, refusal) in [
+        (&tls, &["--nats-ca", &ca][..], None),
+        (&tls, &[], Some("cannot connect")),
+        (&tls, &["--nats-ca", &stranger], Some("UnknownIssuer")),
+        (&tls, &["--nats-ca", "missing.pem"], Some("cannot read missing.pem")),
+        (&plain, &["--nats-ca", &ca], Some("does not offer it")),
+        (&mutual, &["--nats-ca", &ca], Some("cannot connect")),
+        (&mutual, &["--nats-ca", &ca, "--nats-cert", &client, "--nats-key", &client_key], None),
+    ] {
+        let (project, url) = (Project::new(ECHO), nats.url());
+        let flags = [&["--nats", &url], flags].concat();
+        if let Some(refusal) = refusal {
+            assert_has(refusal_to_serve(&project, &flags), refusal);
+            continue;
+        }
+        let daemon = project.serve(&flags);
+        // An event starts its run only once it has been through the server.
+        project.run(&["emit", "E", "there and back"]).expect(0);
+        assert_eq!(daemon.settled_runs(1)[0]["output"], "there and back");
+    }
+}

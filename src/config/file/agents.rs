@@ -78,7 +78,14 @@ impl Compiler<'_> {
     fn check_backing(&mut self, agent: &Agent, at: Cursor) {
         let id = &agent.id;
         match (agent.role, &agent.provider, &agent.model) {
-            _ if agent.command.is_some() => {}
+            _ if agent.is_program() => {}
+            (Role::Coordinator, Some(provider), _) if **provider == *agent::NATS => {
+                self.error(
+                    at.key("provider"),
+                    "a NATS service cannot be a coordinator",
+                    "give it a model or methods, and make the service its worker",
+                );
+            }
             (Role::Node | Role::Coordinator, Some(_), None) => {
                 self.error(
                     at.key("provider"),

@@ -19,7 +19,13 @@ impl Compiler<'_> {
         let Ok(name) = Id::try_from(name.text().unwrap_or_default().to_owned()) else { return };
         let Some((mut provider, place, sound)) = self.read::<Provider>(yaml) else { return };
         let at = place.at();
-        if let Some(usual) = Provider::built_in(&name) {
+        if *name == *crate::config::agent::NATS {
+            self.error(
+                at,
+                "`provider: nats` means a NATS service",
+                "give this provider another name",
+            );
+        } else if let Some(usual) = Provider::built_in(&name) {
             provider.kind = provider.kind.or(usual.kind);
             // The usual key belongs to the usual address, and is not sent to another.
             if !at.has("base_url") {
@@ -134,7 +140,12 @@ impl Compiler<'_> {
     pub(super) fn tool(&mut self, yaml: Yaml) {
         let Some((mut tool, place, sound)) = self.read::<Tool>(yaml) else { return };
         let at = place.at();
-        self.expect_one_of(&[("command", &["env"]), ("http", &[])], "a tool", at, sound);
+        self.expect_one_of(
+            &[("command", &["env"]), ("http", &[]), ("nats", &[])],
+            "a tool",
+            at,
+            sound,
+        );
         let kind = tool.parameters.as_ref().and_then(|schema| schema.json()["type"].as_str());
         if kind.is_some_and(|kind| kind != "object") {
             self.error(
@@ -145,6 +156,16 @@ impl Compiler<'_> {
         }
         let scope = Scope { names: &["goal", "input", "args"], deps: None };
         self.command(tool.command.as_mut(), &mut tool.env, &scope, at);
+        let is_part = |part: &str| {
+            !part.is_empty()
+                && !part
+                    .contains(|c: char| c.is_whitespace() || c.is_control() || "*>{}".contains(c))
+        };
+        let is_subject =
+            |text: &String| text.len() <= crate::limits::NAME_BYTES && text.split('.').all(is_part);
+        if !tool.nats.iter().all(is_subject) {
+            self.error(at.key("nats"), "this is not a subject", "join words with dots, as in shop.refund; it takes no wildcard, template or variable");
+        }
         if let Some(http) = &mut tool.http {
             self.address(Some(&mut http.url), &mut http.headers, at.key("http"));
         }
