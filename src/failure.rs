@@ -32,6 +32,8 @@ pub enum Code {
     // A step fails or is skipped.
     DependencyFailed,
     DependencyOutsideRun,
+    ConditionFalse,
+    RepeatLimit,
     TemplateError,
     CommandFailed,
     ServiceFailed,

@@ -17,6 +17,7 @@ pub const NAME_BYTES: usize = 200;
 pub const JSON_DEPTH: usize = 64;
 pub const STEPS: usize = 100_000;
 pub const HTN_DEPTH: usize = 1_000;
+pub const WORKFLOW_DEPTH: usize = 16;
 pub const QUEUED_RUNS: u64 = 1_000_000;
 pub const EVENT_HOPS: u32 = 16;
 pub const EVENT_RUNS: usize = 1_000;

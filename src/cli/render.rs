@@ -95,6 +95,9 @@ pub fn outcome(run: &Value, json: bool) -> Exit {
         print(&text(&run["output"]));
     }
     match exit(run).unwrap_or(Exit::Failed) {
+        Exit::Waiting if items(&run["decisions"]).is_empty() => {
+            note("the run is waiting for an event")
+        }
         Exit::Waiting => note(&format!("the run is waiting\n{}", decisions(run))),
         Exit::Failed => note(&format!("{}: {}", text(&run["status"]), error(&run["error"]))),
         Exit::Done | Exit::Usage => {}
@@ -104,9 +107,11 @@ pub fn outcome(run: &Value, json: bool) -> Exit {
 }
 
 pub fn caused(run: &Value) -> String {
+    let how = run["cause"]["event"]
+        .as_str()
+        .map_or("an event woke".into(), |event| format!("{event} started"));
     let mut line = format!(
-        "{} started {} as run {}: {}",
-        text(&run["cause"]["event"]),
+        "{how} {} as run {}: {}",
         text(&run["target"]),
         text(&run["id"]),
         text(&run["status"])
@@ -230,6 +235,8 @@ fn step(lines: &mut Vec<String>, name: &str, view: &Value, indent: usize) {
         ),
         ("plan", if view["superseded"] == true { "repaired without it" } else { "" }.to_owned()),
         ("retries", text(&view["retry_at"]).into_owned()),
+        ("item", text(&view["item"]).into_owned()),
+        ("awaits", text(&view["waits_for"]).into_owned()),
         ("worker", text(&view["assignee"]).into_owned()),
         ("bids", list(&view["bids"], |bid| format!("{} {}", text(&bid["worker"]), bid["score"]))),
         ("after", list(&view["depends_on"], |id| text(id).into_owned())),
@@ -259,6 +266,12 @@ fn step(lines: &mut Vec<String>, name: &str, view: &Value, indent: usize) {
         details.map(|(label, value)| format!("{:indent$}  {label:7} {}", "", excerpt(&value, 300))),
     );
 
+    for (pass, number) in items(&view["passes"]).iter().zip(1..) {
+        step(lines, &format!("#{number}"), pass, indent + 2);
+    }
+    for (id, node) in view["nodes"].as_object().into_iter().flatten() {
+        step(lines, id, node, indent + 2);
+    }
     for key in ["profile", "decompose", "delegates", "tasks", "replans", "synthesis", "judges"] {
         for child in view[key]
             .as_array()

@@ -2,10 +2,11 @@
 
 use super::coordination::{Coordination, Synthesis, Verify};
 use super::diagnostic::{Diagnostic, Place, Source};
+use super::flow::{Join, Repeat, WaitFor};
 use super::memory::{Memory, ModelName};
 use super::secrets::{Env, Setting};
 use super::template::{Expression, Template};
-use super::tools::{Builtin, Preset, covers, tool_names};
+use super::tools::{Approval, Builtin, Preset, covers, tool_names};
 use super::triggers::Subject;
 use super::values::{Command, Duration, EventName, Id, Pattern, Schema, Switch, Switched, truth};
 use super::yaml::{Kind, Yaml};
@@ -30,6 +31,23 @@ pub struct Agent {
     pub output_schema: Option<Schema>,
     pub verify: Option<Switch<Verify>>,
     pub judges: Vec<Id>,
+
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub when: Option<Expression>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub join: Option<Join>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approval: Option<Switch<Approval>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub for_each: Option<Expression>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_parallel: Option<NonZeroU32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repeat: Option<Repeat>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workflow: Option<Id>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait_for: Option<WaitFor>,
 
     pub provider: Option<Id>,
     pub model: Option<Setting>,
@@ -179,6 +197,11 @@ impl Agent {
 
     pub fn call_timeout(&self) -> Duration {
         self.call_timeout.unwrap_or(Duration(600_000))
+    }
+
+    /// How many of its `for_each` items run at once.
+    pub fn max_parallel(&self) -> usize {
+        self.max_parallel.map_or(8, |limit| limit.get() as usize)
     }
 
     pub fn max_turns(&self) -> u32 {
@@ -375,9 +398,30 @@ fn names_nats(agent: &Yaml) -> bool {
 fn misfit(key: &str, agent: &Yaml) -> Option<&'static str> {
     let role = agent.get("role").and_then(Yaml::text);
     let (worker, coordinator) = (role == Some("worker"), role == Some("coordinator"));
-    let command = agent.get("command").is_some() && !coordinator;
-    let service = names_nats(agent) && !coordinator;
+    let has = |key| agent.get(key).is_some_and(|value| !value.is_null()) && !worker && !coordinator;
+    let (waits, nests) = (has("wait_for"), has("workflow"));
+    let command = agent.get("command").is_some() && !coordinator && !waits && !nests;
+    let service = names_nats(agent) && !coordinator && !waits && !nests;
+    let kind = match () {
+        () if waits => "a node with `wait_for`",
+        () if nests => "a node that is a `workflow`",
+        () if command => "a command agent",
+        () => "a NATS agent",
+    };
     match key {
+        "when" | "join" | "approval" | "for_each" | "repeat" | "workflow" | "wait_for"
+            if worker =>
+        {
+            Some("a worker, which only runs a coordinator's tasks")
+        }
+        "max_parallel" if agent.get("for_each").is_none() => Some("an agent without `for_each`"),
+        "workflow" | "wait_for" if coordinator => Some("a coordinator"),
+        "workflow" | "prompt" | "timeout" if waits => Some(kind),
+        "command" | "output_schema" | "verify" | "judges" | "retries" | "call_timeout"
+            if waits || nests =>
+        {
+            Some(kind)
+        }
         "depends_on" | "reacts_to" | "emits" | "prompt" | "verify" | "judges" if worker => {
             Some("a worker, which only runs a coordinator's tasks")
         }
@@ -391,13 +435,13 @@ fn misfit(key: &str, agent: &Yaml) -> Option<&'static str> {
         "idempotent" if !command && !service => {
             Some("an agent without `command` or `provider: nats`")
         }
-        "provider" if !command => None,
+        "provider" if !command && !waits && !nests => None,
         "provider" | "model" | "system_prompt" | "system_prompt_file" | "sampling" | "tools"
         | "disallowed_tools" | "max_turns" | "token_budget" | "fallback" | "memory" | "context"
         | "loop_detection" | "tool_preset" | "cwd" | "sandbox" | "shell_command" | "workers"
-            if command || service =>
+            if command || service || waits || nests =>
         {
-            Some(if command { "a command agent" } else { "a NATS agent" })
+            Some(kind)
         }
         _ => None,
     }
@@ -405,10 +449,11 @@ fn misfit(key: &str, agent: &Yaml) -> Option<&'static str> {
 
 /// Gives `agent` each of `defaults` that it lacks and that applies to it.
 pub(super) fn inherit(agent: &mut Yaml, defaults: &Yaml) {
-    // These three decide what else applies.
+    // These decide what else applies.
     let mut entries: Vec<_> = defaults.entries().collect();
     entries.sort_by_key(|(key, _)| {
-        ["role", "command", "provider"].map(|name| key.text() != Some(name))
+        ["role", "wait_for", "workflow", "command", "provider", "for_each"]
+            .map(|first| key.text() != Some(first))
     });
     for (key, value) in entries {
         let name = key.text().unwrap_or_default();
@@ -418,6 +463,7 @@ pub(super) fn inherit(agent: &mut Yaml, defaults: &Yaml) {
                 agent.get("model").is_some()
                     || agent.get("role").and_then(Yaml::text) == Some("coordinator")
             }
+            "workflow" | "wait_for" => agent.get("model").or(agent.get("command")).is_some(),
             "system_prompt" => agent.get("system_prompt_file").is_some(),
             "system_prompt_file" => agent.get("system_prompt").is_some(),
             "workers" => agent.get("role").and_then(Yaml::text) != Some("coordinator"),

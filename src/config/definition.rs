@@ -27,6 +27,9 @@ pub struct Definition {
     pub workflow: Arc<Workflow>,
     /// In declared order.
     pub nodes: IndexMap<Id, Node>,
+    /// The workflows that its nodes are, at any depth.
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    pub inner: IndexMap<Id, Graph>,
     pub providers: IndexMap<Id, Arc<Provider>>,
     pub tools: BTreeMap<Id, Arc<Tool>>,
     pub web_search: Option<Arc<WebSearch>>,
@@ -50,6 +53,12 @@ pub struct Node {
     /// Its judges, profiler and replanner.
     #[serde(default)]
     pub helpers: Vec<Arc<Agent>>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Graph {
+    pub workflow: Arc<Workflow>,
+    pub nodes: IndexMap<Id, Node>,
 }
 
 impl Node {
@@ -83,6 +92,13 @@ impl Definition {
             ..empty
         }
         .with_digest())
+    }
+
+    /// What any of its nodes may wait for.
+    pub fn topics(&self) -> impl Iterator<Item = super::Topic> {
+        let nodes =
+            self.nodes.values().chain(self.inner.values().flat_map(|graph| graph.nodes.values()));
+        nodes.filter_map(|node| Some(node.agent.wait_for.as_ref()?.topic()))
     }
 
     pub fn coordinators(&self) -> impl Iterator<Item = &Agent> {
@@ -131,7 +147,9 @@ impl Definition {
         let mut next = 0;
         while let Some(node) = kept.get_index(next).map(|id| &self.nodes[id]) {
             if next > 0
-                && (node.agent.role == Role::Coordinator || self.changer(&node.agent).is_some())
+                && (node.agent.role == Role::Coordinator
+                    || node.agent.workflow.is_some()
+                    || self.changer(&node.agent).is_some())
             {
                 return Err(Code::BadRequest.because(format!("`{}` could plan only after `{}` has run, which may change things; use `approve_plan` instead", kept[0], node.agent.id)));
             }
@@ -282,9 +300,18 @@ impl Lattice {
             }),
             (None, None) => return Err(self.unknown_target(target)),
         };
-        let mut nodes = IndexMap::new();
-        for agent in self.nodes_of(&workflow) {
-            nodes.insert(agent.id.clone(), self.node(agent, &workflow)?);
+        let nodes_of = |workflow: &Workflow| -> Result<IndexMap<_, _>> {
+            self.nodes_of(workflow)
+                .into_iter()
+                .map(|agent| Ok((agent.id.clone(), self.node(agent, workflow)?)))
+                .collect()
+        };
+        let (nodes, mut inner) = (nodes_of(&workflow)?, IndexMap::new());
+        for workflow in self.workflows_under(&workflow) {
+            inner.insert(
+                workflow.id.clone(),
+                Graph { workflow: workflow.clone(), nodes: nodes_of(workflow)? },
+            );
         }
         if nodes.len() > limits::STEPS {
             return Err(Code::TooLarge.because(format!(
@@ -294,10 +321,11 @@ impl Lattice {
             )));
         }
 
-        let agents = || nodes.values().flat_map(Node::agents);
+        let all_nodes =
+            || nodes.values().chain(inner.values().flat_map(|graph| graph.nodes.values()));
+        let agents = || all_nodes().flat_map(Node::agents);
         let subtasks = || {
-            nodes
-                .values()
+            all_nodes()
                 .flat_map(|node| node.methods.iter().flat_map(|set| set.iter()))
                 .flat_map(|method| &method.subtasks)
         };
@@ -354,6 +382,7 @@ impl Lattice {
             digest: Digest::default(),
             workflow,
             nodes,
+            inner,
             providers,
             tools,
             web_search,

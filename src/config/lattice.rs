@@ -61,6 +61,21 @@ impl Lattice {
         nodes.into_iter().map(|(.., agent)| agent).collect()
     }
 
+    /// The workflows that the nodes of `workflow` are, at any depth.
+    pub(super) fn workflows_under(&self, workflow: &Workflow) -> Vec<&Arc<Workflow>> {
+        let named_by = |outer: &Workflow| {
+            self.nodes_of(outer)
+                .into_iter()
+                .filter_map(|node| self.workflows.get_index_of(node.workflow.as_ref()?))
+        };
+        let (mut found, mut next): (IndexSet<_>, _) = (named_by(workflow).collect(), 0);
+        while let Some(&at) = found.get_index(next) {
+            found.extend(named_by(&self.workflows[at]));
+            next += 1;
+        }
+        found.into_iter().map(|at| &self.workflows[at]).collect()
+    }
+
     fn workflows_entered_at(&self, agent: &Agent) -> impl Iterator<Item = &Workflow> {
         self.entered.get(&agent.id).into_iter().flatten().map(|workflow| &**workflow)
     }

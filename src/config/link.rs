@@ -79,6 +79,7 @@ pub(super) fn link(files: &[&Content], left_out: &HashSet<Item>) -> (Lattice, Ve
     lattice.policy.hooks.iter().for_each(|hook| linker.hook(hook));
     linker.triggers();
     linker.cycles();
+    linker.nesting_cycles();
     let faults = linker.notes.faults;
     (lattice, faults)
 }
@@ -363,11 +364,15 @@ impl<'l> Linker<'_, 'l> {
     }
 
     /// A cost budget could not count a model that has no price.
-    fn expect_prices(&mut self, item: &Item, workflow: &Workflow, nodes: &[&Arc<Agent>]) {
+    fn expect_prices(&mut self, item: &Item, workflow: &Workflow) {
         let lattice = self.lattice;
         let mut unpriced = IndexMap::new();
-        for node in nodes {
-            let Ok(node) = lattice.node(node, workflow) else { continue };
+        let covered =
+            lattice.workflows_under(workflow).into_iter().map(|inner| &**inner).chain([workflow]);
+        for (node, home) in covered
+            .flat_map(|home| lattice.nodes_of(home).into_iter().map(move |node| (node, home)))
+        {
+            let Ok(node) = lattice.node(node, home) else { continue };
             let settings = &node.agent.coordinator;
             let profiling =
                 settings.routing.model.iter().map(|model| (&settings.routing.provider, model));
@@ -414,6 +419,17 @@ impl<'l> Linker<'_, 'l> {
             ((Section::Agent, agent.id.clone()), agent.place.at(), self.lattice);
         for id in &agent.depends_on {
             self.expect_node(&item, "dependency", id, at.key("depends_on"));
+        }
+        if let Some(id) = agent.workflow.as_ref().filter(|id| !lattice.workflows.contains_key(*id))
+        {
+            let known = lattice.workflows.keys().map(|id| &**id);
+            self.unknown(
+                &item,
+                "workflow",
+                (Section::Workflow, id.clone()),
+                at.key("workflow").location(),
+                known,
+            );
         }
         for id in &agent.workers {
             self.expect_worker(&item, id, at.key("workers"));
@@ -611,7 +627,7 @@ impl<'l> Linker<'_, 'l> {
             );
         }
         if workflow.budget.cost.is_some() {
-            self.expect_prices(&item, workflow, &nodes);
+            self.expect_prices(&item, workflow);
         }
         let mut errors = Vec::new();
         let scope = Scope { names: &["goal", "input", "deps"], deps: Some(&ids) };
@@ -621,6 +637,46 @@ impl<'l> Linker<'_, 'l> {
             .for_each(|output| output.check(&scope, at.key("output"), &mut errors));
         for error in errors {
             self.fault(&item, error, &ids);
+        }
+    }
+
+    fn nesting_cycles(&mut self) {
+        let (lattice, workflows) = (self.lattice, &self.lattice.workflows);
+        if lattice.agents.values().all(|agent| agent.workflow.is_none()) {
+            return;
+        }
+        let callers = |at: usize| {
+            lattice
+                .nodes_of(&workflows[at])
+                .into_iter()
+                .filter_map(|node| Some((node, workflows.get_index_of(node.workflow.as_ref()?)?)))
+        };
+        let needs = (0..workflows.len()).map(|at| callers(at).map(|(_, inner)| inner).collect());
+        for cycle in graph::cycles(&needs.collect::<Vec<_>>()) {
+            let nodes: Vec<_> = cycle
+                .windows(2)
+                .filter_map(|pair| callers(pair[0]).find(|(_, inner)| *inner == pair[1]))
+                .map(|(node, _)| node)
+                .collect();
+            let path: Vec<&str> = cycle.iter().map(|&at| &*workflows[at].id).collect();
+            let error = nodes[0]
+                .place
+                .at()
+                .key("workflow")
+                .error(format!("workflows form a cycle: {}", path.join(" → ")));
+            let homes: Vec<_> = cycle
+                .iter()
+                .filter_map(|&at| {
+                    Some(self.notes.homes.get(&(Section::Workflow, workflows[at].id.clone()))?.0)
+                })
+                .collect();
+            self.fault(
+                &(Section::Agent, nodes[0].id.clone()),
+                error.help("a workflow cannot hold itself; to loop, use `repeat`"),
+                nodes.iter().map(|node| &node.id),
+            )
+            .files
+            .extend(homes);
         }
     }
 

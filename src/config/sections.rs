@@ -20,6 +20,8 @@ pub struct Workflow {
     pub htn_methods_file: Option<String>,
     pub reacts_to: Vec<Reaction>,
     pub emits: Vec<EventName>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub input_schema: Option<super::Schema>,
     pub output: Option<Template>,
     pub budget: Budget,
     pub timeout: Option<Duration>,
@@ -33,6 +35,22 @@ pub struct Workflow {
     pub(super) place: Place,
 }
 
+impl Workflow {
+    /// No input is checked as one with no fields, so that the refusal names those that are missing.
+    pub fn check_input(&self, input: &serde_json::Value) -> crate::failure::Result<()> {
+        let Some(schema) = &self.input_schema else { return Ok(()) };
+        let checked = schema.check(input).or_else(|faults| {
+            if input.is_null() { schema.check(&serde_json::json!({})) } else { Err(faults) }
+        });
+        checked.map_err(|faults| {
+            crate::failure::Code::BadRequest.because(format!(
+                "the input does not fit the `input_schema` of `{}`: {faults}",
+                self.id
+            ))
+        })
+    }
+}
+
 impl Default for Workflow {
     fn default() -> Workflow {
         Workflow {
@@ -44,6 +62,7 @@ impl Default for Workflow {
             htn_methods_file: None,
             reacts_to: Vec::new(),
             emits: Vec::new(),
+            input_schema: None,
             output: None,
             budget: Budget::default(),
             timeout: None,

@@ -293,6 +293,10 @@ impl Expression {
     }
 
     pub(super) fn check(&self, names: &[&str], at: Cursor, errors: &mut Vec<Diagnostic>) {
-        Template(format!("{{{{ {} }}}}", self.0)).check(&Scope { names, deps: None }, at, errors);
+        self.check_in(&Scope { names, deps: None }, at, errors);
+    }
+
+    pub(super) fn check_in(&self, scope: &Scope, at: Cursor, errors: &mut Vec<Diagnostic>) {
+        Template(format!("{{{{ {} }}}}", self.0)).check(scope, at, errors);
     }
 }

@@ -75,6 +75,7 @@ impl Core {
             for chore in chores {
                 report(match chore {
                     Chore::Run(id) => self.look_after(id, oldest_unsent),
+                    Chore::Event(kept) => self.forget_event(kept),
                     Chore::Payload(id) => self.forget_payload(id),
                     Chore::Consolidate(memory) => self.consolidate(memory),
                     Chore::Receipt(receipt) => {

@@ -222,12 +222,13 @@ impl Core {
         self.then(move |core| drop(core.engine().0.subjects.send(Some(Arc::new(message)))));
     }
 
-    /// Starts one run for each target that reacts. One that cannot start is recorded as failed.
+    /// Wakes the runs that wait for it, and starts one for each target that reacts.
+    /// One that cannot start is recorded as failed.
     pub(super) fn route(&mut self, event: &Event) -> Result<Vec<RunId>> {
         let subject = event.subject(self.engine().prefix());
-        self.react(
-            &Signal { subject, via: None, chain: event.chain, receipt: event.receipt },
-            &event.payload,
-        )
+        let signal = Signal { subject, via: None, chain: event.chain, receipt: event.receipt };
+        let mut runs = self.wake_sleepers(event)?;
+        runs.extend(self.react(&signal, &event.payload)?);
+        Ok(runs)
     }
 }

@@ -21,6 +21,7 @@ mod services;
 mod skills;
 #[cfg(test)]
 mod tests;
+mod waits;
 mod webhooks;
 
 pub use admission::{Fire, Local};
@@ -102,6 +103,8 @@ struct Core {
     running: HashMap<Id, usize>,
     /// Without a daemon, the queued runs that somebody here is waiting for.
     wanted: HashSet<RunId>,
+    /// Without a daemon, the runs that events have woken, each with the root of its chain.
+    woken: HashMap<RunId, RunId>,
     waiters: HashMap<RunId, Vec<oneshot::Sender<Result<Answer>>>>,
     watchers: HashMap<RunId, Vec<mpsc::Sender<Update>>>,
     /// Events that no run has been started for yet, in this batch.
@@ -289,6 +292,7 @@ impl Core {
             live: HashMap::new(),
             running: HashMap::new(),
             wanted: HashSet::new(),
+            woken: HashMap::new(),
             waiters: HashMap::new(),
             watchers: HashMap::new(),
             unrouted: Default::default(),

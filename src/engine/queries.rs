@@ -167,7 +167,7 @@ impl Engine {
         while !self.is_daemon() {
             let known: std::collections::HashSet<_> =
                 settled.iter().map(|answer| answer.id).collect();
-            let chain = self.lock().journal.chain(root)?;
+            let chain = self.lock().set_going(root)?;
             let waits: Vec<_> = chain
                 .into_iter()
                 .filter(|id| !known.contains(id))

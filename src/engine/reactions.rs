@@ -172,7 +172,10 @@ impl Core {
     ) -> Result<RunId> {
         let definition = allowed
             .and_then(|()| check_sizes(&request))
-            .and_then(|()| self.definition(&request.target, request.as_agent));
+            .and_then(|()| self.definition(&request.target, request.as_agent))
+            .and_then(|definition| {
+                definition.workflow.check_input(&request.input).map(|()| definition)
+            });
         let (name, definition, refusal) = match definition {
             Ok(definition) => (name_of(&request), definition, None),
             Err(failure) => (None, Arc::new(Definition::empty(&request.target)), Some(failure)),

@@ -36,6 +36,10 @@ impl Live {
         })
     }
 
+    pub fn unwritten_facts(&self) -> &[Fact] {
+        self.unwritten.as_ref().map_or(&[], |record| &record.facts)
+    }
+
     /// Inputs that are fed before the run is put back share one record, and so one moment.
     pub fn feed(&mut self, input: Input) {
         let record = self.run.decide(
@@ -98,6 +102,7 @@ impl Core {
     /// Journals what was decided, and arranges what follows once that is on disk.
     pub(super) fn put_back(&mut self, mut live: Box<Live>) -> Result<()> {
         let (id, engine) = (live.run.id, self.engine());
+        report(self.catch_up(&mut live));
         for attempt in live.run.take_abandoned() {
             live.calls.remove(&attempt);
         }
@@ -126,6 +131,7 @@ impl Core {
     fn write(&mut self, run: &Run, record: &Record) -> Result<()> {
         let id = run.id;
         for fact in &record.facts {
+            self.index_wait(run, fact);
             match fact {
                 Fact::Opened { .. } => self.journal.keep_definition(id, &run.definition)?,
                 Fact::Received(receipt) => self.journal.name(*receipt, id),

@@ -50,6 +50,8 @@ pub enum Chore {
     Consolidate(Digest),
     /// Forget this receipt.
     Receipt(Digest),
+    /// Forget this event, unless a run may still wait for it.
+    Event(super::Kept),
 }
 
 impl Journal {

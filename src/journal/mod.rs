@@ -9,11 +9,13 @@ mod outbox;
 mod pages;
 mod store;
 mod triggers;
+mod waits;
 
 pub use index::{Chore, Clock};
 pub use pages::Pages;
 pub use store::{Batch, Store};
 pub use triggers::{Delivery, Gathering};
+pub use waits::Kept;
 
 use crate::config::Definition;
 use crate::digest::Digest;
@@ -51,6 +53,14 @@ enum Space {
     Delivery = b'h',
     /// The receipt of a webhook that came in, or of an event that went out to some → nothing.
     Receipt = b'i',
+    /// Cue, time, id → the payload of an event that a run may wait for.
+    Heard = b'H',
+    /// Receipt, topic → nothing: that event is kept.
+    HeardReceipt = b'I',
+    /// Event, topic, the time that a run began, run → topic.
+    Listener = b'L',
+    /// Cue, run, step → run and step.
+    Sleeper = b'S',
     /// Run → its records, one a line.
     Facts = b'j',
     /// The digest of a goal, key or receipt → run.
@@ -206,6 +216,7 @@ impl Journal {
         let id = &run.id.0.as_bytes()[..];
         self.pages.delete_long(&Space::Facts.key(&[id]))?;
         self.pages.delete(Space::Summary.key(&[id]));
+        self.stop_listening(run);
         if let Some(cause) = &run.request.cause {
             self.pages.delete(Space::Chain.key(&[cause.chain.root.0.as_bytes(), id]));
         }

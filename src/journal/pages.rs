@@ -96,7 +96,7 @@ impl Pages {
         self.scan_from(prefix, prefix)
     }
 
-    fn scan_from<'a>(
+    pub(super) fn scan_from<'a>(
         &'a self,
         prefix: &[u8],
         first: &[u8],

@@ -42,5 +42,7 @@ pub enum Lane {
     Commands,
     /// A coordinator's tasks.
     Team(StepId),
+    /// A loop's passes.
+    Passes(StepId),
     Budget,
 }

@@ -60,7 +60,7 @@ impl Run {
             Fact::Suspended => self.state.recoveries = 0,
             Fact::Recovered => self.recovered(at),
             Fact::Ended { status, error, output } => {
-                self.state.output = output.clone().or_else(|| self.output_of_final_nodes());
+                self.state.output = output.clone().or_else(|| self.output_of_final_nodes(None));
                 (self.state.status, self.state.error) = (*status, error.clone());
             }
             Fact::Routed { step, route, reason } => {
@@ -82,6 +82,10 @@ impl Run {
                 conversation.corrections = 0;
                 conversation.tell(text.clone());
             }),
+            Fact::Joined { step, with } => self[*step].joined = Some(with.clone()),
+            Fact::Iterated { step, items } => self.iterated(*step, items),
+            Fact::Entered { step, request } => self.entered(*step, request),
+            Fact::Awaited { step, cue } => self.awaited(*step, *cue),
             Fact::Spawned { parent, steps } => self.spawned(*parent, steps),
             Fact::StepStarted { step, print, from, deadline } => {
                 self.step_started(*step, *print, *from, *deadline, at)
@@ -138,23 +142,10 @@ impl Run {
         state.definitions.insert(digest);
         (state.status, state.recoveries, state.open_nodes) =
             (Status::Queued, 0, definition.nodes.len());
-        (state.error, state.output, state.first_cause, state.deadline) = (None, None, None, None);
-        state.steps.extend(definition.nodes.iter().enumerate().map(|(at, (id, node))| {
-            let is_entry = definition.workflow.entry_point.as_ref() == Some(id);
-            let needs = node
-                .agent
-                .depends_on
-                .iter()
-                .filter(|_| !is_entry)
-                .filter_map(|id| definition.nodes.get_index_of(id));
-            Step::new(
-                Digest::of([&**id]),
-                Work::Node,
-                StepId(at),
-                None,
-                needs.map(StepId).collect(),
-            )
-        }));
+        (state.error, state.output, state.deadline) = (None, None, None);
+        state.topics.extend(definition.topics());
+        state.claims.clear();
+        self.state.steps = self.lay_out(None);
         let facts = std::mem::take(&mut self.agenda.facts);
         self.agenda = super::agenda::Agenda {
             facts,
@@ -167,20 +158,28 @@ impl Run {
 
     fn spawned(&mut self, parent: StepId, steps: &[NewStep]) {
         let (first, node) = (self.state.steps.len(), self[parent].node);
-        self.state.steps.extend(steps.iter().map(|new| {
-            Step::new(new.key, new.work.clone(), node, Some(parent), new.needs.clone())
-        }));
+        let children = steps
+            .iter()
+            .map(|new| Step::new(new.key, new.work.clone(), node, Some(parent), new.needs.clone()));
+        self.adopt(parent, children.collect());
         steps
             .iter()
             .zip(first..)
             .for_each(|(new, at)| self.child_spawned(parent, StepId(at), &new.work));
-        self[parent].children.extend((first..first + steps.len()).map(StepId));
-        self[parent].open_children += steps.len();
-        self.agenda.orphans.remove(&parent);
         if let [NewStep { work: Work::Delegate { tool, .. }, .. }] = steps {
             self.call_mut(Slot { step: parent, tool: Some(*tool) }).state =
                 CallState::Delegated(StepId(first));
             self.conversation_mut(parent).own_call.after.is_behind = true;
+        }
+    }
+
+    pub(super) fn adopt(&mut self, parent: StepId, children: Vec<Step>) {
+        let first = self.state.steps.len();
+        self[parent].children.extend((first..first + children.len()).map(StepId));
+        self[parent].open_children += children.len();
+        self.state.steps.extend(children);
+        if self[parent].is_node() {
+            self.agenda.orphans.remove(&self.root(parent));
         }
         self.wire_from(first);
     }
@@ -227,6 +226,7 @@ impl Run {
         deadline: Option<Millis>,
         at: Millis,
     ) {
+        let is_flow = self.is_flow(step);
         let seed = || Digest::of([self.id.0.as_bytes(), &self.state.position.to_le_bytes()[..]]);
         let fresh = print
             .map(|print| Box::new(Conversation { print, seed: seed(), ..Conversation::default() }));
@@ -239,8 +239,9 @@ impl Run {
         (started.status, started.started_at, started.deadline) =
             (Status::Running, Some(at), deadline);
         started.conversation = taken_over.or(fresh);
-        started.team =
-            print.is_none().then(|| Box::new(Team { must_plan: true, ..Team::default() }));
+        started.team = (print.is_none() && !is_flow)
+            .then(|| Box::new(Team { must_plan: true, ..Team::default() }));
+        started.flow = is_flow.then(Box::default);
         self.count_running(step, true);
         self.agenda.ready.push_back(step);
     }
@@ -267,6 +268,8 @@ impl Run {
         };
         let output = output.clone().or_else(|| answer().filter(|_| status.delivered()));
         self.count_running(step, false);
+        self.state.sleepers -= usize::from(self.is_asleep(step));
+        self[step].end_position = self.state.position;
         let ended = &mut self[step];
         (ended.status, ended.ended_at, ended.output, ended.error) =
             (status, Some(at), output, error.clone());
@@ -284,21 +287,17 @@ impl Run {
             self.agenda.ready.push_front(parent);
         } else {
             self.state.open_nodes -= 1;
-            let first = self.state.first_cause.map(|cause| self[cause].status);
-            if matches!(
-                (status, first),
-                (Status::Failed | Status::Partial, None) | (Status::Failed, Some(Status::Partial))
-            ) {
-                self.state.first_cause = Some(step);
-            }
         }
+        let was_not_chosen = error.as_ref().is_some_and(|error| error.code == Code::ConditionFalse);
         for at in 0..self[step].feeds.len() {
             let fed = self[step].feeds[at];
             self[fed].unmet -= 1;
-            if !status.delivered() {
+            if status.delivered() {
+                self[fed].arrived.push(step);
+            } else if !was_not_chosen {
                 self[fed].broken_need.get_or_insert(step);
             }
-            if self[fed].unmet == 0 || !status.delivered() {
+            if self[fed].unmet == 0 || !status.delivered() || self.quorum(fed).is_some() {
                 self.agenda.ready.push_back(fed);
             }
         }

@@ -200,10 +200,19 @@ impl Run {
             Expectation::Patch(_) => (self[step].key.bytes(), &[][..]),
             _ => (message.as_bytes(), &parts[..]),
         };
+        // A command reads the goal and input from its variables, and an inner workflow has its own.
+        // Passes and inner nodes may be alike, and must not take over each other's work.
+        let node = &self[self[step].node];
+        let setting = node
+            .frame
+            .map(|frame| self.flow(frame).print.bytes())
+            .into_iter()
+            .chain(node.parent.map(|_| node.key.bytes()));
         let print = Digest::of(
             [roster.coordinator.id.as_bytes(), counted]
                 .into_iter()
-                .chain(parts.iter().map(String::as_bytes)),
+                .chain(parts.iter().map(String::as_bytes))
+                .chain(setting),
         );
         let (mut mind, mut servers, mut tool_bytes) = (None, Vec::new(), 0);
         // What was looked up outside is no part of the print: it changes from run to run.

@@ -40,8 +40,16 @@ impl Run {
     pub(super) fn timeout(&self, step: StepId) -> Option<Duration> {
         let (agent, node) = (self.declared_agent(step), &self.node(step).agent);
         // A coordinator's timeout covers its node as a whole.
-        let own = agent.timeout.filter(|_| self[step].parent.is_none() || agent.id != node.id);
+        let own = agent.timeout.filter(|_| self[step].is_declared() || agent.id != node.id);
         match &self[step].work {
+            Work::Node if !self.is_loop(step) => {
+                let inner = node
+                    .workflow
+                    .as_ref()
+                    .and_then(|id| self.definition.inner[id].workflow.timeout);
+                let wait = node.wait_for.as_ref().and_then(|wait| wait.timeout);
+                [own, inner, wait].into_iter().flatten().min_by_key(|limit| limit.0)
+            }
             Work::Profile => node.coordinator.routing.timeout.or(own).or(Some(PROFILING)),
             Work::Task { task, .. } => task.timeout.or(own),
             _ => own,

@@ -27,6 +27,12 @@ pub enum Input {
         approve: bool,
         answer: Option<String>,
     },
+    /// An event that came at `at` has the cue that `step` waits for.
+    Heard {
+        step: StepId,
+        payload: crate::text::Text,
+        at: Millis,
+    },
     Stop(Failure),
     /// Start no more calls.
     Drain,
@@ -91,6 +97,7 @@ impl Run {
             (Input::Answer { decision, approve, answer }, _) => {
                 self.take_answer(decision, approve, answer)
             }
+            (Input::Heard { step, payload, at }, _) => self.hear(step, payload, at),
             (Input::Stop(failure), _) => self.stop(failure),
             (Input::Drain, _) => self.agenda.draining = true,
             (
@@ -150,14 +157,15 @@ impl Run {
         if idle && let Some(failure) = self.agenda.exhausted.take() {
             return self.stop(failure);
         }
-        if idle && !self.state.decisions.is_empty() {
+        let waits = !self.state.decisions.is_empty() || self.state.sleepers > 0;
+        if idle && waits {
             let steps = &self.state.steps;
             self.agenda.retries.retain(|(_, step)| !steps[step.0].status.has_ended());
             idle = self.agenda.retries.is_empty()
                 && !self.agenda.policy.is_incomplete
                 && self.agenda.held.values().all(|held| held.is_empty() || !self.agenda.draining);
         }
-        match (self.state.status, idle && !self.state.decisions.is_empty()) {
+        match (self.state.status, idle && waits) {
             (Status::Running, true) => self.record(Fact::Parked),
             (Status::Waiting, false) => self.record(Fact::Unparked),
             _ => {}
@@ -165,28 +173,28 @@ impl Run {
     }
 
     fn finish(&mut self) {
-        let cause = self.state.first_cause.map(|step| {
-            (
-                self[step].status,
-                self[step].error.as_ref().map(|error| error.within(self.label(step))),
-            )
-        });
-        let (mut status, mut error) = cause.unwrap_or((Status::Completed, None));
-        let mut output = None;
-        if let Some(template) =
-            self.definition.workflow.output.as_ref().filter(|_| status.delivered())
-        {
-            match self.render_output(template) {
-                Ok(text) => output = Some(Output::Text(text.into())),
-                Err(failure) => {
-                    (status, error) =
-                        (Status::Failed, Some(failure.within("the workflow's output")))
-                }
-            }
-        }
+        let (status, output, error) = self.verdict(None);
         self.record(Fact::Ended { status, error, output });
         if status == Status::Completed {
-            self.emit(None, self.definition.workflow.emits.clone());
+            self.emit(None, "", self.definition.workflow.emits.clone());
+        }
+    }
+
+    /// How a workflow ends once its nodes have. There is an output only if it has a template for one.
+    pub(super) fn verdict(
+        &self,
+        frame: Option<StepId>,
+    ) -> (Status, Option<Output>, Option<Failure>) {
+        let cause = self.first_cause(self.nodes_in(frame));
+        let status = cause.map_or(Status::Completed, |step| self[step].status);
+        let template = self.graph(frame).0.output.as_ref().filter(|_| status.delivered());
+        match template.map(|template| self.render_output(frame, template)).transpose() {
+            Ok(text) => (
+                status,
+                text.map(|text| Output::Text(text.into())),
+                cause.map(|step| self.cause(step)),
+            ),
+            Err(failure) => (Status::Failed, None, Some(failure.within("the workflow's output"))),
         }
     }
 
@@ -200,13 +208,17 @@ impl Run {
         self.record(Fact::Ended { status, error: Some(failure), output: None });
     }
 
-    /// Publishes an output, unless an earlier attempt published the same.
-    pub(super) fn emit(&mut self, step: Option<StepId>, events: Vec<EventName>) {
+    /// Publishes an output, unless an earlier attempt published the same. `list` tells a
+    /// node's own `emits` from those of the workflow that it is.
+    pub(super) fn emit(&mut self, step: Option<StepId>, list: &str, events: Vec<EventName>) {
         if events.is_empty() {
             return;
         }
         let source = step.map(|step| self[step].key).unwrap_or_default();
-        let mark = Digest::of([source.bytes(), self.payload(step).as_bytes()]);
+        let mark = Digest::of([
+            &[source.bytes(), list.as_bytes()].concat(),
+            self.payload(step).as_bytes(),
+        ]);
         if !self.state.emitted.contains(&mark) {
             self.record(Fact::Emitted { step, events, mark });
         }

@@ -16,10 +16,22 @@ impl Run {
         content: Value,
         approval: Option<(Point, Option<Duration>)>,
     ) {
+        let (point, timeout) = approval.unzip();
+        self.ask_within(slot, kind, message, content, point, timeout.flatten());
+    }
+
+    pub(super) fn ask_within(
+        &mut self,
+        slot: Slot,
+        kind: DecisionKind,
+        message: String,
+        content: Value,
+        point: Option<Point>,
+        timeout: Option<Duration>,
+    ) {
         if !self.state.decisions.contains_key(&slot) {
-            let (id, point) =
-                (DecisionId(self.state.decisions_asked + 1), approval.map(|(point, _)| point));
-            let deadline = approval.and_then(|(_, timeout)| Some(self.agenda.now + timeout?.0));
+            let id = DecisionId(self.state.decisions_asked + 1);
+            let deadline = timeout.map(|timeout| self.agenda.now + timeout.0);
             self.record(Fact::Asked(Decision {
                 id,
                 slot,
@@ -62,6 +74,7 @@ impl Run {
         let note = answer.as_ref().map(|answer| format!(": {answer}")).unwrap_or_default();
         self.record(Fact::Answered { decision, approve, answer: answer.clone() });
         let rejected = |what: &str| Code::Rejected.because(format!("{what}{note}"));
+        let refusal = if is_late { "nobody approved it in time" } else { "a person rejected it" };
         match (kind, point) {
             (DecisionKind::Question, _) if approve => {
                 self.record(Fact::Returned {
@@ -73,15 +86,8 @@ impl Run {
                 });
             }
             _ if approve => {}
-            (_, Some(point)) => self.deny(
-                slot,
-                point,
-                rejected(if is_late {
-                    "nobody approved it in time"
-                } else {
-                    "a person rejected it"
-                }),
-            ),
+            (_, Some(point)) => self.deny(slot, point, rejected(refusal)),
+            (DecisionKind::Approval, None) => self.fail(slot.step, rejected(refusal)),
             (DecisionKind::Redo, _) => {
                 self.fail(slot.step, rejected("a person chose not to start the step over"))
             }

@@ -228,7 +228,7 @@ impl Run {
         };
         let caller = Caller {
             run: self.id,
-            request: self.request.clone(),
+            request: self.request_of(slot.step).clone(),
             key: self.call_key(slot),
             missing: brief.missing.clone(),
             timeout,
@@ -241,7 +241,7 @@ impl Run {
         Some(match &granted.implementation {
             Implementation::Declared(tool) => Job::Tool {
                 tool: tool.clone(),
-                line: self.tool_command(granted, &arguments).ok()?,
+                line: self.tool_command(slot.step, granted, &arguments).ok()?,
                 arguments,
             },
             Implementation::Mcp { server, .. } => Job::Mcp {

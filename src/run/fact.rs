@@ -57,7 +57,7 @@ pub enum Fact {
     Began {
         deadline: Option<Millis>,
     },
-    /// Nothing can happen until a decision is answered.
+    /// Nothing can happen until a decision is answered or an event comes.
     Parked,
     Unparked,
     /// The process left in good order.
@@ -107,6 +107,26 @@ pub enum Fact {
     /// All that can be done about the team's oldest failure has been.
     Handled {
         step: StepId,
+    },
+    /// A node with `join` takes these of its dependencies, in declared order, and no others.
+    Joined {
+        step: StepId,
+        with: Vec<StepId>,
+    },
+    /// A loop gets one more pass for each item. A `repeat`'s is null.
+    Iterated {
+        step: StepId,
+        items: Vec<Value>,
+    },
+    /// A node that is a workflow gets that workflow's nodes, which see this goal and input.
+    Entered {
+        step: StepId,
+        request: Arc<Request>,
+    },
+    /// The step sleeps until an event with this cue.
+    Awaited {
+        step: StepId,
+        cue: Digest,
     },
     StepStarted {
         step: StepId,
@@ -512,7 +532,7 @@ pub struct Decision {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum DecisionKind {
-    /// A tool or a hook wants a person's word.
+    /// A node, a tool or a hook wants a person's word.
     Approval,
     /// A plan waits at its gate.
     Plan,

@@ -277,7 +277,12 @@ impl Run {
     /// What follows from a rejection, or from the answer to a question, is a fact of its own.
     pub(super) fn answered(&mut self, id: DecisionId, approve: bool) {
         self.state.recoveries = 0;
-        let Some(&Decision { slot, kind, point, .. }) = self.decision(id) else { return };
+        let Some(&Decision { slot, kind, point, ref content, .. }) = self.decision(id) else {
+            return;
+        };
+        if approve && kind == DecisionKind::Approval && point.is_none() {
+            self[slot.step].approved = Some(self.approval_mark(slot.step, content));
+        }
         self.close_decision(slot);
         self.agenda.ready.push_back(slot.step);
         if slot.tool.is_some() {

@@ -45,6 +45,12 @@ impl Run {
 
     /// Keeps the count that `max_parallel` bounds, as a running step begins or ends.
     pub(super) fn count_running(&mut self, step: StepId, begins: bool) {
+        if let (Some(_), Some(looping), Status::Running) =
+            (&self[step].pass, self[step].parent, self[step].status)
+        {
+            let running = &mut self.flow_mut(looping).running_passes;
+            *running = if begins { *running + 1 } else { *running - 1 };
+        }
         let (node, counts) = (
             self[step].node,
             self[step].status == Status::Running

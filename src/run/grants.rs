@@ -209,12 +209,16 @@ impl Run {
     /// The command line for a call of `tool`, if it is a command.
     pub(super) fn tool_command(
         &self,
+        step: StepId,
         tool: &Granted,
         arguments: &Value,
     ) -> Result<Option<Vec<String>>> {
         let Implementation::Declared(tool) = &tool.implementation else { return Ok(None) };
-        let scope =
-            || self.request_scope().into_iter().chain([("args", to_template_value(arguments))]);
+        let scope = || {
+            Run::request_scope(self.request_of(step))
+                .into_iter()
+                .chain([("args", to_template_value(arguments))])
+        };
         tool.command
             .as_ref()
             .map(|command| command.render(&minijinja::Value::from_pairs(scope())))

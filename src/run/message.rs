@@ -1,22 +1,23 @@
 //! The text that passes along the edges: each step's message, and the run's output.
 
-use super::fact::{Output, Route, Status, StepId, Work};
+use super::fact::{Output, Request, Route, Status, StepId, Work};
 use super::state::Run;
-use crate::config::{Template, to_template_value};
+use crate::config::{Id, Template, to_template_value};
 use crate::coordinator::{Roster, prompts};
-use crate::failure::{Code, Result};
+use crate::failure::Result;
 use crate::limits;
 use crate::text::{add_section, without_final_newline};
 use minijinja::Value;
 use serde_json::Value as Json;
 use std::borrow::Cow;
 
+fn as_text(value: &Json) -> Cow<'_, str> {
+    value.as_str().map_or_else(|| value.to_string().into(), Cow::Borrowed)
+}
+
 impl Run {
-    pub(super) fn request_scope(&self) -> [(&'static str, Value); 2] {
-        [
-            ("goal", Value::from(self.request.goal.clone())),
-            ("input", to_template_value(&self.request.input)),
-        ]
+    pub(super) fn request_scope(request: &Request) -> [(&'static str, Value); 2] {
+        [("goal", Value::from(request.goal.clone())), ("input", to_template_value(&request.input))]
     }
 
     pub(super) fn output_value(&self, step: StepId) -> Value {
@@ -27,25 +28,74 @@ impl Run {
         }
     }
 
-    /// `goal`, `input`, and as `deps` the outputs of the given nodes.
-    pub(super) fn scope_over<'a>(
+    /// `goal`, `input`, and as `deps` the outputs of the given nodes of that workflow, if they are `taken`.
+    fn scope_over<'a>(
         &self,
-        nodes: impl Iterator<Item = &'a str>,
+        frame: Option<StepId>,
+        ids: impl Iterator<Item = &'a Id>,
+        taken: Option<&[StepId]>,
     ) -> Vec<(&'static str, Value)> {
-        let deps = nodes.map(|id| {
-            (
-                id,
-                self.definition
-                    .nodes
-                    .get_index_of(id)
-                    .map_or(Value::from(()), |at| self.output_value(StepId(at))),
-            )
+        let (request, nodes) = (self.request_in(frame), self.graph(frame).1);
+        let deps = ids.map(|id| {
+            let node = nodes.get_index_of(id).map(|place| self.node_in(frame, place));
+            let node =
+                node.filter(|node| taken.is_none_or(|taken| taken.binary_search(node).is_ok()));
+            (&**id, node.map_or(Value::from(()), |node| self.output_value(node)))
         });
-        self.request_scope().into_iter().chain([("deps", Value::from_pairs(deps))]).collect()
+        Run::request_scope(request).into_iter().chain([("deps", Value::from_pairs(deps))]).collect()
     }
 
     pub(super) fn scope_parts(&self, step: StepId) -> Vec<(&'static str, Value)> {
-        self.scope_over(self.node(step).agent.depends_on.iter().map(|id| &**id))
+        let id = self[step].node;
+        let node = &self[id];
+        let (Some(pass), Some(looping)) = (&node.pass, node.parent) else {
+            return self.scope_over(
+                node.frame,
+                self.node(step).agent.depends_on.iter(),
+                node.joined.as_deref(),
+            );
+        };
+        let last = || self.last_round(id).map_or(Value::from(()), |last| self.output_value(last));
+        let own = match self.item_of(id) {
+            Some(item) => [("item", to_template_value(item)), ("index", pass.index.into())],
+            None => [("last", last()), ("round", (pass.index + 1).into())],
+        };
+        self.flow(looping).scope.iter().cloned().chain(own).collect()
+    }
+
+    pub(super) fn item_of(&self, node: StepId) -> Option<&Json> {
+        self[node]
+            .pass
+            .as_ref()
+            .filter(|_| self.node(node).agent.for_each.is_some())
+            .map(|pass| &pass.item)
+    }
+
+    fn last_round(&self, node: StepId) -> Option<StepId> {
+        let pass = self[node].pass.as_ref().filter(|_| self.node(node).agent.repeat.is_some())?;
+        Some(self[self[node].parent?].children[pass.index.checked_sub(1)?])
+    }
+
+    pub(super) fn pass_name(&self, step: StepId) -> Option<String> {
+        let number = self[step].pass.as_ref()?.index + 1;
+        Some(format!("{} {number}", if self.item_of(step).is_some() { "item" } else { "round" }))
+    }
+
+    /// The dependencies whose outputs the node, or the loop that it is a pass of, is given.
+    pub(super) fn inputs(&self, node: StepId) -> Vec<StepId> {
+        let node = &self[self[node].parent.filter(|_| self[node].pass.is_some()).unwrap_or(node)];
+        let needs = node.joined.as_ref().unwrap_or(&node.needs);
+        needs.iter().copied().filter(|&need| self[need].status.delivered()).collect()
+    }
+
+    /// The one text that a command or a workflow is given whole, as in a pipe, if there is just one.
+    fn piped(&self, node: StepId) -> Option<Cow<'_, str>> {
+        match (self.item_of(node), self.last_round(node)) {
+            (Some(item), _) => Some(as_text(item)),
+            (_, Some(last)) => Some(self.payload(Some(last))),
+            _ if let [only] = self.inputs(node)[..] => Some(self.payload(Some(only))),
+            _ => None,
+        }
     }
 
     pub(super) fn scope(&self, step: StepId) -> Value {
@@ -56,15 +106,16 @@ impl Run {
     pub(super) fn goal_of(&self, node: StepId) -> Result<Cow<'_, str>> {
         match &self.node(node).agent.prompt {
             Some(prompt) => prompt.render(&self.scope(node)).map(Cow::Owned),
-            None => Ok(Cow::Borrowed(&self.request.goal)),
+            None => Ok(Cow::Borrowed(&self.request_of(node).goal)),
         }
     }
 
     pub(super) fn message(&self, step: StepId, for_command: bool) -> Result<String> {
         let (node, parent) = (self[step].node, self[step].parent.unwrap_or(step));
         // The first tasks of a `for_each` get what it waited for.
-        let waits = |step: &StepId| self[*step].parent.is_some() && !self[*step].needs.is_empty();
+        let waits = |step: &StepId| !self[*step].needs.is_empty();
         let needs = std::iter::successors(Some(step), |&step| self[step].parent)
+            .take_while(|&step| step != node)
             .find(waits)
             .map_or(&[][..], |step| &self[step].needs);
         let goal = || self.goal_of(node).map(Cow::into_owned);
@@ -72,8 +123,12 @@ impl Run {
             || matches!(self.team(node).route, Some((Route::Single | Route::Governance, _)));
         let mut text = match (&self[step].work, needs) {
             (Work::Node, _) if self.node(step).agent.prompt.is_some() => goal()?,
-            (Work::Node, _) if for_command && let [only] = self[node].needs[..] => {
-                return Ok(self.payload(Some(only)).into_owned());
+            (Work::Node, _) if for_command && let Some(only) = self.piped(node) => {
+                return Ok(only.into_owned());
+            }
+            // Its nodes add the input themselves.
+            (Work::Node, _) if self.node(step).agent.workflow.is_some() => {
+                self.with_inputs(goal()?, node)
             }
             (Work::Node | Work::Profile, _) => self.with_context(goal()?, node),
             (Work::Decompose(frontier), _) => {
@@ -92,7 +147,7 @@ impl Run {
                 self.with_outputs(self.with_context(goal()?, node), needs)
             }
             (Work::Task { task, .. }, []) => {
-                self.with_outputs(self.revealed(step, &task.description)?, &self[node].needs)
+                self.with_inputs(self.revealed(step, &task.description)?, node)
             }
             (Work::Task { task, .. }, _) => {
                 self.with_outputs(self.revealed(step, &task.description)?, needs)
@@ -112,7 +167,7 @@ impl Run {
             (Work::Synthesis, _) => {
                 let mut text = String::new();
                 add_section(&mut text, "Goal", &goal()?);
-                self.with_outputs(self.with_input(text), &self.results(node))
+                self.with_outputs(self.with_input(text, node), &self.results(node))
             }
         };
         if let Some(missing) = self.missing(node).filter(|_| needs.is_empty() && !for_command) {
@@ -135,16 +190,31 @@ impl Run {
         ))
     }
 
-    fn with_context(&self, text: String, node: StepId) -> String {
-        self.with_outputs(self.with_input(text), &self[node].needs)
+    pub(super) fn with_context(&self, text: String, node: StepId) -> String {
+        self.with_inputs(self.with_input(text, node), node)
     }
 
-    /// Adds the run's input, if it says more than the goal does.
-    fn with_input(&self, mut text: String) -> String {
-        let (goal, input) = (self.request.goal.trim(), &self.request.input);
+    /// An item stands in for the dependencies, one of which may be the whole list.
+    fn with_inputs(&self, mut text: String, node: StepId) -> String {
+        if let Some(item) = self.item_of(node) {
+            add_section(&mut text, "item", &as_text(item));
+            return text;
+        }
+        text = self.with_outputs(text, &self.inputs(node));
+        if let Some(last) = self.last_round(node) {
+            add_section(&mut text, "Your last output", &self.payload(Some(last)));
+        }
+        text
+    }
+
+    /// Adds the run's input, if it says more than the goal does. It may hold a loop's whole list too.
+    fn with_input(&self, mut text: String, node: StepId) -> String {
+        let request = self.request_of(node);
+        let (goal, input) = (request.goal.trim(), &request.input);
         let repeats_goal = |value: &Json| value.as_str().is_some_and(|text| text.trim() == goal);
         let adds_nothing = match input {
             Json::Null => true,
+            _ if self.item_of(node).is_some() => true,
             Json::Object(fields)
                 if fields.iter().all(|(name, value)| name == "goal" && repeats_goal(value)) =>
             {
@@ -156,11 +226,7 @@ impl Run {
             }
         };
         if !adds_nothing {
-            add_section(
-                &mut text,
-                "input",
-                &input.as_str().map_or_else(|| input.to_string(), str::to_owned),
-            );
+            add_section(&mut text, "input", &as_text(input));
         }
         text
     }
@@ -183,8 +249,9 @@ impl Run {
 
     /// What the node's partial dependencies lack.
     pub(super) fn missing(&self, node: StepId) -> Option<String> {
-        let partial = self[node].needs.iter().filter(|&&need| self[need].status == Status::Partial);
-        let notes = partial.filter_map(|&need| {
+        let partial =
+            self.inputs(node).into_iter().filter(|&need| self[need].status == Status::Partial);
+        let notes = partial.filter_map(|need| {
             Some(format!(
                 "`{}` is partial: {}",
                 self.label(need),
@@ -202,21 +269,24 @@ impl Run {
             .unwrap_or_default()
     }
 
-    pub(super) fn render_output(&self, template: &Template) -> Result<String> {
-        let text = template.render(&Value::from_pairs(
-            self.scope_over(self.definition.nodes.keys().map(|id| &**id)),
-        ))?;
+    pub(super) fn render_output(
+        &self,
+        frame: Option<StepId>,
+        template: &Template,
+    ) -> Result<String> {
+        let text = template.render(&Value::from_pairs(self.scope_over(
+            frame,
+            self.graph(frame).1.keys(),
+            None,
+        )))?;
         limits::check_output(text.len()).map(|()| text)
     }
 
     /// A node is final if nothing that belongs to this run depends on it.
-    pub(super) fn output_of_final_nodes(&self) -> Option<Output> {
-        let is_outside = |&step: &StepId| {
-            self[step].error.as_ref().is_some_and(|error| error.code == Code::DependencyOutsideRun)
-        };
-        let finals = self
-            .nodes()
-            .filter(|&node| self[node].output.is_some() && self[node].feeds.iter().all(is_outside));
+    pub(super) fn output_of_final_nodes(&self, frame: Option<StepId>) -> Option<Output> {
+        let finals = self.nodes_in(frame).filter(|&node| {
+            self[node].output.is_some() && self[node].feeds.iter().all(|&fed| self.is_outside(fed))
+        });
         match finals.collect::<Vec<_>>()[..] {
             [] => None,
             [only] => self[only].output.clone(),

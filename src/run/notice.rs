@@ -72,7 +72,7 @@ impl Run {
                 return of_run(Status::Queued);
             }
             Fact::Began { .. } | Fact::Unparked => return of_run(Status::Running),
-            Fact::Parked => return of_run(Status::Waiting),
+            Fact::Parked if self.state.status == Status::Waiting => return of_run(Status::Waiting),
             Fact::Ended { status, .. } => return of_run(*status),
             Fact::Asked(decision) => {
                 return Some(("decision", None, self.decision_view(decision).to_string()));
@@ -104,11 +104,11 @@ impl Run {
             "run": self.id, "node": node(step), "status": status, "reused": self.is_reused(step),
             "output": ended.and_then(|step| step.output.as_ref()), "error": ended.and_then(|step| step.error.as_ref()),
         });
-        if self[step].parent.is_none() {
+        if self[step].is_declared() {
             return Some(("node", Some(format!("node.{}.{word}", node(step))), body.to_string()));
         }
         body["task"] = self.task_id(step).into();
-        body["title"] = self.label(step).into();
+        body["title"] = self.pass_name(step).unwrap_or_else(|| self.label(step).to_owned()).into();
         body["assignee"] = json!(self[step].task().and_then(|task| task.assignee.as_ref()));
         Some(("task", None, body.to_string()))
     }

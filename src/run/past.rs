@@ -22,18 +22,28 @@ pub(super) struct Past {
     acted: IndexMap<Digest, IndexSet<Digest>>,
     /// The deeds of tasks that a repair left behind, and that have had a side effect, or may.
     abandoned: IndexSet<Digest>,
+    /// By the key of a node with `join`, the keys of the dependencies that it took.
+    winners: IndexMap<Digest, IndexSet<Digest>>,
+    approvals: IndexSet<Digest>,
 }
 
 impl Past {
     pub fn absorb(&mut self, steps: Vec<Step>) {
-        let node_keys: Vec<_> =
-            steps.iter().take_while(|step| step.parent.is_none()).map(|node| node.key).collect();
+        // A parent comes before its children.
+        let mut root_keys: Vec<Digest> = Vec::with_capacity(steps.len());
+        for step in &steps {
+            root_keys.push(step.parent.map_or(step.key, |parent| root_keys[parent.0]));
+            self.approvals.extend(step.approved);
+            if let Some(with) = &step.joined {
+                self.winners.insert(step.key, with.iter().map(|need| steps[need.0].key).collect());
+            }
+        }
         let has_acted = |step: &&Step| {
             step.conversation.as_ref().is_some_and(|conversation| conversation.effects > 0)
         };
         let acting_nodes: IndexSet<_> =
             steps.iter().filter(has_acted).map(|step| step.node).collect();
-        let routed: Vec<_> = steps[..node_keys.len()]
+        let routed: Vec<_> = steps
             .iter()
             .map(|node| node.team.as_ref().is_some_and(|team| team.route.is_some()))
             .collect();
@@ -59,7 +69,7 @@ impl Past {
             if matches!(step.work, Work::Node | Work::Task { .. })
                 && step.conversation.as_ref().is_some_and(|conversation| conversation.effects > 0)
             {
-                self.acted.entry(node_keys[step.node.0]).or_default().insert(step.identity());
+                self.acted.entry(root_keys[step.node.0]).or_default().insert(step.identity());
             }
             let Some(mut conversation) = step.conversation else { continue };
             conversation.reused = step.status == Status::Completed;
@@ -126,6 +136,14 @@ impl Past {
 
     pub fn had_side_effect(&self, key: Digest) -> bool {
         self.under(self.by_key.get(&key)).any(|(_, conversation)| conversation.effects > 0)
+    }
+
+    pub fn winners(&self, join: Digest) -> Option<&IndexSet<Digest>> {
+        self.winners.get(&join)
+    }
+
+    pub fn was_approved(&self, mark: Digest) -> bool {
+        self.approvals.contains(&mark)
     }
 
     pub fn knows(&self, identity: Digest) -> bool {

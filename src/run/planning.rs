@@ -136,7 +136,8 @@ impl Run {
         warnings.into_iter().for_each(|warning| self.warn(warning));
         let Some((_, first)) = left.first() else { return Ok(true) };
         if !self.node(team).agent.has_model() {
-            let what = excerpt(first.description.as_deref().unwrap_or(&self.request.goal), 80);
+            let what =
+                excerpt(first.description.as_deref().unwrap_or(&self.request_of(team).goal), 80);
             return Err(Code::HtnNoPlan.because(format!(
                 "no method covers `{what}`, and the coordinator has no model to plan with"
             )));

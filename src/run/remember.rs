@@ -125,7 +125,11 @@ impl Run {
             matches!(step.work, Work::Decompose(_) | Work::Synthesis | Work::Profile | Work::Gate)
                 || step.task().is_some_and(|task| task.program.is_some());
         let interrupted = step.error.as_ref().is_some_and(|error| error.code == Code::Interrupted);
-        if is_own || interrupted || !(is_new(&id) || step.children.iter().any(is_new)) {
+        if is_own
+            || step.flow.is_some()
+            || interrupted
+            || !(is_new(&id) || step.children.iter().any(is_new))
+        {
             return None;
         }
         let (mind, asked) = match step.conversation {

@@ -4,9 +4,9 @@ use super::agenda::Lane;
 use super::brief::Brief;
 use super::fact::*;
 use super::state::Run;
-use crate::config::Role;
+
 use crate::failure::{Code, Failure};
-use crate::text::{excerpt, listing};
+use crate::text::excerpt;
 use std::cmp::Reverse;
 
 /// Processes at once in one run. More would only be cut off together by a crash.
@@ -32,6 +32,10 @@ impl Run {
             let Some((_, step)) = open.and_then(|at| self.agenda.held[at].pop_first()) else {
                 return;
             };
+            // Nested loops are many, and each is looked at here for as long as it has a lane.
+            if let Some(at) = open.filter(|&at| matches!(self.agenda.held.get_index(at), Some((Lane::Passes(_), held)) if held.is_empty())) {
+self.agenda.held.swap_remove_index(at);
+}
             match self[step].status {
                 Status::Pending
                     if self[step].broken_need.is_none()
@@ -60,6 +64,9 @@ impl Run {
                     self.team(*node).running_tasks
                         < self.node(*node).agent.coordinator.max_parallel.get() as usize
                 }
+                Lane::Passes(looping) => {
+                    self.flow(*looping).running_passes < self.node(*looping).agent.max_parallel()
+                }
                 Lane::Budget => !self.agenda.budget_is_tight,
             }
     }
@@ -81,6 +88,7 @@ impl Run {
     /// Does whatever the step's state calls for. Calling it again does nothing more.
     fn advance(&mut self, step: StepId) {
         match (self[step].status, self[step].deadline) {
+            (Status::Pending, _) if self[step].is_node() => self.consider_node(step),
             (Status::Pending, _) => self.consider(step),
             (Status::Running, Some(deadline)) if deadline <= self.agenda.now => {
                 // An answer that has just come in is paid for.
@@ -100,6 +108,7 @@ impl Run {
                 match self[step].conversation {
                     _ if self[step].status.has_ended() => {}
                     Some(_) => self.converse(step),
+                    None if self[step].flow.is_some() => self.steer(step),
                     None => self.coordinate(step),
                 }
             }
@@ -125,25 +134,10 @@ impl Run {
         }
     }
 
-    fn reason_to_skip(&self, step: StepId) -> Option<Failure> {
-        let agent = &self.node(step).agent;
-        let is_entry = self.definition.workflow.entry_point.as_ref() == Some(&agent.id);
-        if self[step].parent.is_none()
-            && !is_entry
-            && self[step].needs.len() < agent.depends_on.len()
-        {
-            let outside = listing(
-                agent.depends_on.iter().filter(|id| !self.definition.nodes.contains_key(*id)),
-            );
-            return Some(
-                Code::DependencyOutsideRun
-                    .because(format!("it also needs {outside}, outside this run")),
-            );
-        }
+    pub(super) fn reason_to_skip(&self, step: StepId) -> Option<Failure> {
         let need = self[step].broken_need?;
-        let outside =
-            self[need].error.as_ref().is_some_and(|error| error.code == Code::DependencyOutsideRun);
-        let code = if outside { Code::DependencyOutsideRun } else { Code::DependencyFailed };
+        let code =
+            if self.is_outside(need) { Code::DependencyOutsideRun } else { Code::DependencyFailed };
         let fate = if self[need].status == Status::Skipped { "was skipped" } else { "failed" };
         Some(
             code.because(format!(
@@ -153,11 +147,9 @@ impl Run {
         )
     }
 
-    fn start(&mut self, step: StepId) {
+    pub(super) fn start(&mut self, step: StepId) {
         let deadline = self.timeout(step).map(|limit| self.agenda.now + limit.0);
-        let is_coordinator =
-            self[step].parent.is_none() && self.node(step).agent.role == Role::Coordinator;
-        if is_coordinator || self[step].task().is_some_and(|task| task.for_each.is_some()) {
+        if !self.has_conversation(step) {
             return self.record(Fact::StepStarted { step, print: None, from: None, deadline });
         }
         let brief = match self.brief(step) {
@@ -183,7 +175,7 @@ impl Run {
 
     /// Why starting the step afresh could repeat a side effect.
     fn reason_to_doubt(&mut self, step: StepId, brief: &Brief) -> Option<&'static str> {
-        let (past, node) = (&self.state.past, self[step].node);
+        let (past, node) = (&self.state.past, self.root(step));
         if self[step].follows_effect && brief.can_act() {
             return Some("takes the place of a failed task that has already had a side effect");
         }
@@ -223,8 +215,8 @@ impl Run {
         error: Option<Failure>,
     ) {
         self.record(Fact::StepEnded { step, status, output, error });
-        if status == Status::Completed && self[step].parent.is_none() {
-            self.emit(Some(step), self.node(step).agent.emits.clone());
+        if status == Status::Completed && self[step].is_declared() {
+            self.emit(Some(step), "", self.node(step).agent.emits.clone());
         }
     }
 

@@ -4,11 +4,11 @@ use super::agenda::Agenda;
 use super::budget::{Ledger, Usage};
 use super::fact::*;
 use super::past::Past;
-use crate::config::{Definition, Millis, Node, Point};
+use crate::config::{Definition, Id, Millis, Node, Point, Topic, Workflow};
 use crate::digest::Digest;
 use crate::failure::Failure;
 use crate::text::Text;
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
 use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
@@ -44,8 +44,12 @@ pub struct State {
     pub(super) open_nodes: usize,
     /// How many of the steps are tasks.
     pub(super) tasks: usize,
-    /// The first node to fail, or else the first to end partial.
-    pub(super) first_cause: Option<StepId>,
+    /// What any attempt may have waited for.
+    pub topics: IndexSet<Topic>,
+    /// How many steps wait for an event.
+    pub(super) sleepers: usize,
+    /// How many events each node has claimed, by cue, so that each pass takes its own.
+    pub(super) claims: IndexMap<(Id, Digest), usize>,
     pub(super) past: Past,
     pub(super) ledger: Ledger,
     pub(super) decisions_asked: u32,
@@ -60,18 +64,30 @@ pub struct Step {
     /// The node that this step is, or belongs to.
     pub node: StepId,
     pub parent: Option<StepId>,
+    /// Of a node: the step that is its workflow, unless that is the run's, and its place in that workflow.
+    pub frame: Option<StepId>,
+    pub place: usize,
+    /// Of a node that is one pass of its parent's loop.
+    pub pass: Option<Box<Pass>>,
     pub needs: Vec<StepId>,
     pub feeds: Vec<StepId>,
     /// How many of `needs` have not ended.
     pub unmet: usize,
-    /// The first of `needs` that ended with no output.
+    /// Those that ended with an output, in that order.
+    pub arrived: Vec<StepId>,
+    /// Those that its `join` took.
+    pub joined: Option<Vec<StepId>>,
+    /// The first of `needs` that ended with no output, unless a `when` skipped it.
     pub broken_need: Option<StepId>,
     /// A person has approved starting it over.
     pub may_redo: bool,
+    /// Of what a person was shown, who approved its start.
+    pub approved: Option<Digest>,
 
     pub status: Status,
     pub started_at: Option<Millis>,
     pub ended_at: Option<Millis>,
+    pub end_position: u64,
     pub deadline: Option<Millis>,
     pub output: Option<Output>,
     pub error: Option<Failure>,
@@ -80,6 +96,8 @@ pub struct Step {
 
     /// A coordinator's, or an expanded `for_each`'s, once it has started.
     pub team: Option<Box<Team>>,
+    /// A loop's, a workflow's or a wait's, once it has started.
+    pub flow: Option<Box<Flow>>,
     pub children: Vec<StepId>,
     pub open_children: usize,
     pub is_superseded: bool,
@@ -88,6 +106,25 @@ pub struct Step {
     pub follows_effect: bool,
     /// The tasks that were spawned to make up for it.
     pub repairs: std::ops::Range<usize>,
+}
+
+#[derive(Debug)]
+pub struct Pass {
+    pub index: usize,
+    pub item: serde_json::Value,
+}
+
+#[derive(Debug, Default)]
+pub struct Flow {
+    /// Of a loop: what all its passes see, made once, and how many of them are under way.
+    pub scope: Vec<(&'static str, minijinja::Value)>,
+    pub running_passes: usize,
+    /// Of a workflow: its place in the definition, its goal and input, and their digest.
+    pub graph: usize,
+    pub request: Option<Arc<Request>>,
+    pub print: Digest,
+    /// See `Run::wait_of`.
+    pub wait: Option<(Digest, usize)>,
 }
 
 #[derive(Debug, Default)]
@@ -285,6 +322,14 @@ impl Step {
             work,
             node,
             parent,
+            frame: None,
+            place: 0,
+            pass: None,
+            arrived: Vec::new(),
+            joined: None,
+            approved: None,
+            end_position: 0,
+            flow: None,
             unmet: 0,
             needs,
             feeds: Vec::new(),
@@ -305,6 +350,16 @@ impl Step {
             follows_effect: false,
             repairs: 0..0,
         }
+    }
+
+    /// A node of the run or of an inner workflow, or one pass of a node's loop.
+    pub fn is_node(&self) -> bool {
+        matches!(self.work, Work::Node)
+    }
+
+    /// A node as it is written in the files, and not one of its passes.
+    pub fn is_declared(&self) -> bool {
+        self.is_node() && self.pass.is_none()
     }
 
     /// A task is the same task only in the same place and with the same words.
@@ -355,7 +410,9 @@ impl Run {
             steps: Vec::new(),
             open_nodes: 0,
             tasks: 0,
-            first_cause: None,
+            topics: IndexSet::new(),
+            sleepers: 0,
+            claims: IndexMap::new(),
             past: Past::default(),
             ledger: Ledger::default(),
             decisions_asked: 0,
@@ -367,7 +424,39 @@ impl Run {
 
     /// The definition of the node that `step` is, or belongs to.
     pub(super) fn node(&self, step: StepId) -> &Node {
-        &self.definition.nodes[self[step].node.0]
+        let node = &self[self[step].node];
+        &self.graph(node.frame).1[node.place]
+    }
+
+    /// The workflow that the step `frame` is, or else the run's.
+    pub(super) fn graph(&self, frame: Option<StepId>) -> (&Workflow, &IndexMap<Id, Node>) {
+        match frame.map(|frame| &self.definition.inner[self.flow(frame).graph]) {
+            Some(graph) => (&graph.workflow, &graph.nodes),
+            None => (&self.definition.workflow, &self.definition.nodes),
+        }
+    }
+
+    /// The step of the node at `place` in that workflow.
+    pub(super) fn node_in(&self, frame: Option<StepId>, place: usize) -> StepId {
+        frame.map_or(StepId(place), |frame| self[frame].children[place])
+    }
+
+    pub(super) fn nodes_in(&self, frame: Option<StepId>) -> impl Iterator<Item = StepId> {
+        (0..self.graph(frame).1.len()).map(move |place| self.node_in(frame, place))
+    }
+
+    pub(super) fn request_in(&self, frame: Option<StepId>) -> &Arc<Request> {
+        frame.and_then(|frame| self.flow(frame).request.as_ref()).unwrap_or(&self.request)
+    }
+
+    /// The goal and input that `step` sees.
+    pub(super) fn request_of(&self, step: StepId) -> &Arc<Request> {
+        self.request_in(self[self[step].node].frame)
+    }
+
+    /// The node of the run's own workflow that `step` is, or is under.
+    pub(super) fn root(&self, step: StepId) -> StepId {
+        std::iter::successors(Some(step), |&step| self[step].parent).last().unwrap_or(step)
     }
 
     pub(super) fn nodes(&self) -> impl Iterator<Item = StepId> + use<> {

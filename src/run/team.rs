@@ -69,12 +69,12 @@ impl Run {
         ) {
             (Some(failed), ..) => Err(self.cause(failed)),
             _ if team.helpers_at_work > 0 => Ok(()),
-            _ if team.route.is_none() && self[step].parent.is_none() => self.route(step),
+            _ if team.route.is_none() && self[step].is_node() => self.route(step),
             _ if team.must_plan => self.plan(step),
             (_, Some(&failed), _) => self.recover(step, failed),
             _ if self.definition.only_plans => return self.end_with_plan(step),
             _ if self[step].open_children > 0 => Ok(()),
-            _ if self[step].parent.is_some() => self.gather(step),
+            _ if !self[step].is_node() => self.gather(step),
             (.., None) => self.synthesize(step),
             (.., Some(synthesis)) => self.deliver(
                 step,
@@ -88,7 +88,9 @@ impl Run {
 
     pub(super) fn cause(&self, child: StepId) -> Failure {
         let error = self[child].error.as_ref().expect("a step that did not complete has an error");
-        error.within(excerpt(self.label(child), 80))
+        error.within(
+            self.pass_name(child).unwrap_or_else(|| excerpt(self.label(child), 200).to_string()),
+        )
     }
 
     pub(super) fn child_key(&self, team: StepId, kind: &str, key: Digest) -> Digest {

@@ -137,7 +137,7 @@ impl Run {
         tool.spec.parameters.check(&arguments).map_err(|faults| {
             refuse(format!("the arguments do not fit the tool's schema: {faults}"))
         })?;
-        self.tool_command(tool, &arguments)?;
+        self.tool_command(slot.step, tool, &arguments)?;
         Ok((tool, arguments))
     }
 

@@ -71,6 +71,16 @@ struct StepView<'a> {
     ended_at: Option<Time>,
     #[serde(flatten)]
     team: Option<TeamView<'a>>,
+    /// A loop's items or rounds.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    passes: Vec<StepView<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    item: Option<&'a Value>,
+    /// Those of the workflow that it is.
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    nodes: IndexMap<&'a Id, StepView<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    waits_for: Option<&'a str>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     delegates: Vec<StepView<'a>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -195,7 +205,7 @@ impl Run {
                 bids: &task.bids,
                 superseded: step.is_superseded,
             }),
-            status: if self.decisions_of(id).next().is_some() {
+            status: if self.decisions_of(id).next().is_some() || self.is_asleep(id) {
                 Status::Waiting
             } else {
                 step.status
@@ -227,6 +237,26 @@ impl Run {
                         .map(Box::new),
                 }
             }),
+            passes: step
+                .children
+                .iter()
+                .filter(|&&child| self[child].pass.is_some())
+                .map(|&child| self.step_view(child, detail))
+                .collect(),
+            item: self.item_of(id),
+            nodes: step
+                .children
+                .iter()
+                .filter(|&&child| self[child].is_declared())
+                .map(|&child| (&self.node(child).agent.id, self.step_view(child, detail)))
+                .collect(),
+            waits_for: self
+                .node(id)
+                .agent
+                .wait_for
+                .as_ref()
+                .filter(|_| self.is_asleep(id))
+                .map(|wait| &*wait.event),
             delegates: children(|work| matches!(work, Work::Delegate { .. })).collect(),
             judges: children(|work| matches!(work, Work::Judge { .. })).collect(),
             verdict: (matches!(step.work, Work::Judge { .. }) && step.status.has_ended())

@@ -6,6 +6,7 @@ mod commands;
 mod config_errors;
 mod config_files;
 mod context;
+mod control_flow;
 mod coordinator;
 mod crashes;
 mod decisions;

@@ -45,7 +45,7 @@ impl Compiler<'_> {
             .into_iter()
             .collect();
         let scope = Scope {
-            names: &["goal", "input", "deps"],
+            names: super::flow::names_for(&agent),
             deps: sound.then_some(&agent.depends_on[..]),
         };
         agent
@@ -53,6 +53,7 @@ impl Compiler<'_> {
             .iter()
             .for_each(|prompt| prompt.check(&scope, at.key("prompt"), &mut self.out.errors));
         self.command(agent.command.as_mut(), &mut agent.env, &scope, at);
+        self.check_flow(&agent, &scope, at);
         self.reactions(&agent.reacts_to, at);
         self.check_memory(&agent, &scope, at.key("memory"));
         self.find_cwd(&mut agent.cwd, at.key("cwd"));
@@ -78,7 +79,7 @@ impl Compiler<'_> {
     fn check_backing(&mut self, agent: &Agent, at: Cursor) {
         let id = &agent.id;
         match (agent.role, &agent.provider, &agent.model) {
-            _ if agent.is_program() => {}
+            _ if agent.is_program() || agent.workflow.is_some() || agent.wait_for.is_some() => {}
             (Role::Coordinator, Some(provider), _) if **provider == *agent::NATS => {
                 self.error(
                     at.key("provider"),

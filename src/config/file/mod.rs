@@ -2,6 +2,7 @@
 
 mod agents;
 mod connections;
+mod flow;
 mod teams;
 mod triggers;
 

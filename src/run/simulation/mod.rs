@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 use world::World;
 
 fn seeds() -> std::ops::Range<u64> {
-    let Ok(range) = std::env::var("LATTICE_SEEDS") else { return 0..40 };
+    let Ok(range) = std::env::var("LATTICE_SEEDS") else { return 0..60 };
     let (from, to) = range.split_once("..").expect("LATTICE_SEEDS is FROM..TO");
     from.parse().unwrap()..to.parse().unwrap()
 }
@@ -29,7 +29,7 @@ fn a_restart_at_any_position_repeats_nothing_and_changes_no_answer() {
         loop {
             let mut restarted = world.restarted();
             let output = restarted.finish();
-            assert!(restarted.was_repaired() || output == calm[usize::from(restarted.is_edited())]);
+            assert!(restarted.may_differ() || output == calm[usize::from(restarted.is_edited())]);
             seen.append(&mut restarted.kinds_of_fact());
             let goes_on = world.step();
             assert_eq!(format!("{:?}", world.replay().state), format!("{:?}", world.run.state));
@@ -69,6 +69,9 @@ fn a_restart_at_any_position_repeats_nothing_and_changes_no_answer() {
         "for_each",
         "single",
         "decompose",
+        "joined",
+        "iterated",
+        "CONDITION_FALSE",
     ] {
         assert!(seen.contains(kind), "no journal held `{kind}`");
     }

@@ -7,6 +7,9 @@ use std::sync::Arc;
 
 pub type Version = (Arc<Definition>, Arc<Policy>);
 
+/// These have no control flow, whose skips and forgiven failures make the rarest repairs rarer still.
+const PLAIN_SEEDS: u64 = 40;
+
 /// Some of the names before `count`.
 fn earlier(rng: &mut Rng, prefix: &str, count: usize) -> Vec<String> {
     (0..count).filter(|_| rng.u8(..3) == 0).map(|at| format!("{prefix}{at}")).collect()
@@ -38,11 +41,34 @@ fn methods(rng: &mut Rng) -> Value {
     ]})
 }
 
+fn add_control_flow(rng: &mut Rng, node: &mut Value) {
+    let needs = node["depends_on"].as_array().unwrap().clone();
+    if needs.len() > 1 && rng.u8(..3) > 0 {
+        node["join"] = rng.usize(1..needs.len()).into();
+    }
+    if rng.u8(..5) == 0 {
+        let by_output = needs.first().map(|need| format!("deps[{need}] | string > '8'"));
+        node["when"] = by_output.unwrap_or_else(|| rng.bool().to_string()).into();
+    }
+    match rng.u8(..12) {
+        0 | 1 => {
+            (node["for_each"], node["max_parallel"]) = (
+                "['x', 'y', 'x'][:N]".replace('N', &rng.u8(..4).to_string()).into(),
+                rng.u8(1..3).into(),
+            )
+        }
+        2 => node["repeat"] = json!({"max": 3, "until": "round == 2"}),
+        3 => node["approval"] = true.into(),
+        _ => {}
+    }
+}
+
 /// A random lattice, and the same with some nodes edited and its limits lifted.
 pub fn random(seed: u64) -> [Version; 2] {
     [false, true].map(|edited| {
         let rng = &mut Rng::with_seed(seed);
-        let count = rng.usize(2..7);
+        let mut flow = Rng::with_seed(!seed);
+let count = rng.usize(2..7);
         let nodes = (0..count).map(|at| {
             let id = format!("n{at}");
             let version = if rng.bool() && edited { "edited" } else { "first" };
@@ -60,6 +86,7 @@ pub fn random(seed: u64) -> [Version; 2] {
             };
             node["timeout"] = json!((rng.u8(..5) == 0 && !edited).then_some("2s"));
             (node["id"], node["depends_on"]) = (id.into(), earlier(rng, "n", at).into());
+if seed >= PLAIN_SEEDS { add_control_flow(&mut flow, &mut node); }
             node
         });
         let workers = [json!({"id": "w0", "role": "worker", "tools": ["pay", "look"]}), json!({"id": "w1", "role": "worker"})];

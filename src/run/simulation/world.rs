@@ -31,6 +31,7 @@ struct Outside {
     results: Vec<(CallId, Outcome, Digest)>,
     answered: HashSet<Digest>,
     started: HashSet<StepId>,
+    attempts: u32,
     /// The side effects that have happened, by step and parent, since a person last approved a repeat.
     effects: HashMap<(Digest, Option<Digest>), HashSet<String>>,
     keys: HashMap<Digest, Digest>,
@@ -53,6 +54,7 @@ impl World {
             results: Vec::new(),
             answered: HashSet::new(),
             started: HashSet::new(),
+            attempts: 0,
             effects: HashMap::new(),
             keys: HashMap::new(),
             screened: HashSet::new(),
@@ -83,13 +85,13 @@ impl World {
         world
     }
 
-    /// A repaired plan has other tasks, and so another answer.
-    pub fn was_repaired(&self) -> bool {
-        self.run
-            .state
-            .steps
-            .iter()
-            .any(|step| step.is_superseded || step.task().is_some_and(|task| task.is_added))
+    /// A repaired plan has other tasks, and a join may have other winners.
+    pub fn may_differ(&self) -> bool {
+        self.run.state.steps.iter().any(|step| {
+            step.is_superseded
+                || step.joined.is_some()
+                || step.task().is_some_and(|task| task.is_added)
+        })
     }
 
     pub fn is_edited(&self) -> bool {
@@ -206,7 +208,10 @@ impl World {
 
     fn check(&mut self, fact: &Fact) {
         match fact {
-            Fact::Opened { .. } => self.outside.started.clear(),
+            Fact::Opened { .. } => {
+                self.outside.started.clear();
+                self.outside.attempts += 1;
+            }
             // A reply that was denied is asked for again.
             Fact::Retracted { .. } => self.outside.answered.clear(),
             Fact::StepStarted { step, print, .. } => {
@@ -224,13 +229,24 @@ impl World {
                         .collect();
                     assert!(
                         !self.run.has_gate(team)
-                            || self.run[team].parent.is_some()
+                            || !self.run[team].is_node()
                             || gates
                                 .first()
                                 .is_some_and(|gate| self.run[**gate].status == Status::Completed)
                     );
                 }
-                for &need in &self.run[*step].needs {
+                let (started, given) = (&self.run[*step], self.run.inputs(*step));
+                if started.is_declared() {
+                    let quorum = self.run.quorum(*step);
+                    assert!(
+                        quorum.map_or(
+                            started.unmet == 0 && started.broken_need.is_none(),
+                            |quorum| given.len() == quorum
+                        )
+                    );
+                    assert_eq!(given.is_empty(), started.needs.is_empty());
+                }
+                for &need in if started.is_declared() { &given } else { &started.needs } {
                     assert!(self.run[need].status.delivered());
                     assert!(
                         message.iter().all(
@@ -256,7 +272,10 @@ impl World {
             Effect::Model(model) => {
                 let Prompt { system, message, tools, turns, .. } = &model.prompt;
                 let turns: Vec<_> = turns.iter().filter_map(Turn::to_json).collect();
-                let said = format!("{system:?} {message} {} {turns:?}", tools.len());
+                // A repair that came to nothing is asked for again by the next attempt.
+                let is_repair = matches!(self.run[call.slot.step].work, Work::Replan { .. });
+                let attempt = is_repair.then_some(self.outside.attempts);
+                let said = format!("{system:?} {message} {} {turns:?} {attempt:?}", tools.len());
                 (
                     Digest::of([step.bytes(), said.as_bytes()]),
                     Outcome::Reply(self.reply(&model.prompt)),
