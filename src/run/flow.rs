@@ -129,7 +129,9 @@ impl Run {
                         Code::RepeatLimit
                             .because(format!("`until` was still false after {max} rounds")),
                     ),
-                    _ => self[last].error.as_ref().map(|_| self.cause(last)),
+                    _ => self
+                        .first_cause(self[step].children.iter().copied())
+                        .map(|round| self.cause(round)),
                 };
                 let status = if error.is_some() { Status::Partial } else { Status::Completed };
                 self.end(step, status, self[last].output.clone(), error);

@@ -261,6 +261,19 @@ fn a_repeat_feeds_on_its_output_and_keeps_its_rounds_across_a_kill_and_a_raised_
     assert_eq!(project.calls(["r1", "r2", "r3", "r4"]), [1, 2, 1, 0]);
 }
 
+#[test]
+fn a_partial_round_is_not_hidden_by_a_later_one() {
+    let project = project(
+        "agents:
+  - {id: outer, workflow: w, repeat: {max: 2}}
+  - {id: inner, command: [./step, i], repeat: {max: 1, until: \"goal != 'go'\"}}
+workflows: [{id: w, entry_point: inner}]",
+    );
+    let run = project.json(&["fire", "outer", "go"], 1);
+    assert_eq!([&run["status"], &run["output"]], ["partial", "i(i(go))"]);
+    assert_has(run["error"].clone(), "outer: round 1: inner: ");
+}
+
 const PAYMENT: &str = "defaults: {idempotent: true}
 agents:
   - {id: a, command: [./step, a]}
