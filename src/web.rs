@@ -6,7 +6,13 @@ use crate::limits;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, ClientBuilder, Response, Url};
 use std::sync::OnceLock;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
+
+/// Reads a `Retry-After`, which is a number of seconds or a date.
+pub fn seconds_to_wait(text: &str) -> Option<f64> {
+    let until = || httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok();
+    text.parse().ok().or_else(|| Some(until()?.as_secs_f64()))
+}
 
 /// For a peer that speaks no TLS: it skips loading the system's certificates, which takes long.
 pub fn plain() -> ClientBuilder {

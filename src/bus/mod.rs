@@ -3,7 +3,7 @@
 mod nats;
 mod request;
 
-pub use nats::{Intake, Nats, Refusal, Settings, Source};
+pub use nats::{Intake, Keeper, Nats, Refusal, Settings, Source, Sources};
 
 use crate::config::Millis;
 use crate::digest::Digest;

@@ -2,7 +2,7 @@
 
 mod outside;
 
-pub use outside::Source;
+pub use outside::{Keeper, Source, Sources};
 
 use super::{Message, PAYLOADS_PATH, REJECTED, header};
 use anyhow::{Context, Result, anyhow, bail};

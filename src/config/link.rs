@@ -2,6 +2,8 @@
 
 mod triggers;
 
+pub(super) use triggers::unheard_events;
+
 use super::agent::{Agent, Role};
 use super::diagnostic::{Cursor, Diagnostic, Location};
 use super::file::Content;

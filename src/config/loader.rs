@@ -3,7 +3,7 @@
 use super::diagnostic::{Diagnostic, Location, Source};
 use super::file::{self, Compiled, Content};
 use super::lattice::Lattice;
-use super::link::{Fault, Item, Section, link};
+use super::link::{Fault, Item, Section, link, unheard_events};
 use super::scan::Scan;
 use super::secrets::Secrets;
 use super::sections::Provider;
@@ -333,6 +333,7 @@ fn warnings(contents: &[&Content], lattice: &Lattice, secrets: &Secrets) -> Vec<
             warnings.push(warning.help("a fire that needs it is refused until it is set"));
         }
     }
+    warnings.extend(unheard_events(lattice));
     warnings.sort();
     warnings.dedup();
     warnings.into_iter().map(Diagnostic::into_warning).collect()

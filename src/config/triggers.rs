@@ -228,6 +228,18 @@ impl Subject {
         swallows_tail && dotted_match(wider, &self.0)
     }
 
+    /// Whether some subject matches both this and `other`.
+    pub fn overlaps(&self, other: &str) -> bool {
+        let (mut own, mut other) = (self.0.split('.'), other.split('.'));
+        loop {
+            match (own.next(), other.next()) {
+                (None, None) | (Some(">"), Some(_)) | (Some(_), Some(">")) => return true,
+                (Some(one), Some(two)) if one == two || one == "*" || two == "*" => {}
+                _ => return false,
+            }
+        }
+    }
+
     /// What follows `prefix` and a dot, if it begins so.
     pub fn below(&self, prefix: &str) -> Option<&str> {
         self.0.strip_prefix(prefix)?.strip_prefix('.')

@@ -122,6 +122,10 @@ impl TryFrom<String> for Pattern {
 }
 
 impl Pattern {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
     pub fn matches(&self, name: &str) -> bool {
         dotted_match(&self.0, name)
     }

@@ -2,19 +2,25 @@
 
 use super::admission::{check_sizes, name_of};
 use super::{Core, Engine};
-use crate::config::{Definition, Id, Lattice, Reaction, Subject, to_template_value};
+use crate::config::{Definition, Id, Lattice, Millis, Reaction, Subject, to_template_value};
 use crate::digest::Digest;
 use crate::failure::{Code, Result};
 use crate::limits;
 use crate::run::{Cause, Chain, Input, Request, RunId};
 use serde_json::Value;
+use std::collections::BTreeMap;
 use std::sync::Arc;
+
+/// For each subject that is read from a stream, a time up to which nothing of it was missed.
+const HEARD: &str = "subjects";
+type Heard = BTreeMap<String, Millis>;
 
 /// All of a message but its payload.
 pub struct Signal {
     /// With the prefix, if it is one of Lattice's own.
     pub subject: String,
-    /// The subscription that an outside message came by. One that matches two comes twice.
+    /// The subscription that a live message came by. One that matches two comes twice.
+    /// The copies of a stream's message are told by their receipt instead.
     pub via: Option<Subject>,
     pub chain: Chain,
     /// Names the message, if it may be delivered again.
@@ -74,8 +80,28 @@ impl Engine {
     ) -> impl Future<Output = Result<()>> + use<> {
         self.transact(move |core| {
             core.check_queue()?;
+            // It was on its way when a reload removed the subject, and must stay in its stream.
+            let is_wanted = core.lattice.subjects.iter().any(|it| it.matches(&signal.subject));
+            if !is_wanted && signal.receipt.is_some() {
+                return Err(Code::Unavailable.because("nothing reacts to the subject any more"));
+            }
             core.react(&signal, &payload).map(drop)
         })
+    }
+
+    pub fn heard_until(&self, subject: &Subject) -> Result<Option<Millis>> {
+        let heard: Heard = self.lock().journal.meta(HEARD)?.unwrap_or_default();
+        Ok(heard.get(subject.as_str()).copied())
+    }
+
+    pub async fn note_heard(&self, subject: &Subject, until: Millis) -> Result<()> {
+        self.transact(|core| {
+            let mut heard: Heard = core.journal.meta(HEARD)?.unwrap_or_default();
+            heard.retain(|known, _| core.lattice.subjects.iter().any(|it| it.as_str() == known));
+            heard.insert(subject.as_str().to_owned(), until);
+            core.journal.set_meta(HEARD, &heard)
+        })
+        .await
     }
 
     /// The subjects outside the prefix that something reacts to, as the files change.

@@ -7,7 +7,7 @@ use super::{Core, Engine, now};
 use crate::config::{Id, Millis, Overlap, Schedule};
 use crate::digest::Digest;
 use crate::failure::Result;
-use crate::run::{Cause, Chain, Request, Run, RunId};
+use crate::run::{Cause, Chain, Request, Run, RunId, Status};
 use crate::text;
 use crate::trigger::{date_time, ticks};
 use serde::{Deserialize, Serialize};
@@ -95,7 +95,17 @@ impl Core {
                 (Overlap::Queue, true) => break,
                 (Overlap::Skip, true) => {
                     let (schedule, tick) = (&schedule.id, date_time(tick));
-                    tracing::info!(%schedule, tick, "skipped a tick: the last run has not ended");
+                    match progress.last_run.filter(|_| last == Some(Status::Waiting)) {
+                        Some(run) => tracing::warn!(
+                            %schedule,
+                            tick,
+                            "skipped a tick: the last run waits for a decision; \
+                             `lattice approve {run}` or `lattice reject {run}` lets it go on"
+                        ),
+                        None => {
+                            tracing::info!(%schedule, tick, "skipped a tick: the last run has not ended");
+                        }
+                    }
                 }
                 _ => progress.last_run = Some(self.start_tick(schedule, tick)?),
             }

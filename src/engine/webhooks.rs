@@ -27,6 +27,11 @@ const TIMEOUT: Duration = Duration::from_secs(15);
 /// How long a command stays for the deliveries that it caused.
 const LINGER: Duration = Duration::from_secs(5);
 
+/// The name of the time until which `webhook` has asked to be sent nothing.
+fn rest_of(webhook: &Id) -> String {
+    format!("retry-after.{webhook}")
+}
+
 impl Core {
     /// `receipt` names the event, which with NATS passes here on its way out and on its way back.
     pub(super) fn post_webhooks(&mut self, event: &Event, receipt: Digest) -> Result<()> {
@@ -77,10 +82,14 @@ impl Core {
             Ok(response) if response.status().is_success() => return Ok(()),
             Ok(response) => {
                 let asked = response.headers().get(RETRY_AFTER);
-                let asked = asked.and_then(|seconds| seconds.to_str().ok()?.parse::<u64>().ok());
+                let asked = asked.and_then(|text| web::seconds_to_wait(text.to_str().ok()?.trim()));
+                let asked = (asked.unwrap_or(0.0).ceil() as u64).min(24 * HOUR);
+                if asked > 0 {
+                    self.journal.set_meta(&rest_of(&delivery.webhook), &(now() + asked * 1_000))?;
+                }
                 pause = pause
                     .filter(|_| response.status() != StatusCode::GONE)
-                    .map(|pause| pause.max(asked.unwrap_or(0).min(24 * HOUR)));
+                    .map(|pause| pause.max(asked));
                 format!("HTTP {}", response.status())
             }
             Err(failure) => self.engine().secrets().scrub(&failure.message).into_owned(),
@@ -122,7 +131,9 @@ impl Engine {
             let mut is_dismissed = false;
             let next = self.transact(|core| {
                 let next = core.journal.next_delivery(&webhook)?;
-                let next = next.filter(|next| self.is_daemon() || next.due <= now());
+                let rest: Millis = core.journal.meta(&rest_of(&webhook))?.unwrap_or(0);
+                let next = next.map(|next| (next.due.max(rest), next));
+                let next = next.filter(|(due, _)| self.is_daemon() || *due <= now());
                 if next.is_none() {
                     core.couriers.remove(&webhook);
                     self.0.courier_left.notify_waiters();
@@ -131,13 +142,13 @@ impl Engine {
                 Ok(next)
             });
             let wait: Millis = match next.await {
-                Ok(Some(delivery)) if delivery.due <= now() => {
+                Ok(Some((due, delivery))) if due <= now() => {
                     let answer = self.send(&delivery).await;
                     // If this is lost, the delivery is still in the store.
                     let _ = self.transact(|core| core.settle(delivery, answer)).await;
                     continue;
                 }
-                Ok(Some(delivery)) => delivery.due.saturating_sub(now()),
+                Ok(Some((due, _))) => due.saturating_sub(now()),
                 // A failure of the store is reported where it is handled.
                 Err(_) if !is_dismissed && !self.lock().closed => 1_000,
                 _ => return,

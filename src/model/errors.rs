@@ -9,7 +9,6 @@ use crate::web;
 use reqwest::Response;
 use reqwest::header::HeaderMap;
 use serde_json::Value;
-use std::time::SystemTime;
 
 const LONGEST_WAIT: f64 = 86_400_000.0;
 pub(super) const SHORTEN: &str = "shorten the input, or use a model with a larger window";
@@ -37,20 +36,11 @@ pub(super) fn stopped(reason: &str, detail: &Value) -> CallError {
 
 fn retry_after(headers: &HeaderMap, error: &Value) -> Millis {
     let header = |name| headers.get(name)?.to_str().ok().map(str::trim);
-    let until = |date| {
-        Some(
-            httpdate::parse_http_date(date)
-                .ok()?
-                .duration_since(SystemTime::now())
-                .ok()?
-                .as_secs_f64(),
-        )
-    };
     // Gemini names the wait in the body.
     let mut details = error["details"].as_array().into_iter().flatten();
     let seconds = header("retry-after")
         .or_else(|| details.find_map(|detail| detail["retryDelay"].as_str()?.strip_suffix('s')))
-        .and_then(|text| text.parse::<f64>().ok().or_else(|| until(text)));
+        .and_then(web::seconds_to_wait);
     let millis =
         seconds.map(|seconds| seconds * 1000.0).or_else(|| header("retry-after-ms")?.parse().ok());
     millis.unwrap_or(0.0).min(LONGEST_WAIT).ceil() as Millis

@@ -126,3 +126,18 @@ fn the_shipped_digest_is_written_on_its_schedule() {
     wait_until("the digest", || project.read("digest.md").contains("A quiet day."));
     assert_has(model.requests()[0].user(), "Begin");
 }
+
+#[test]
+fn a_run_that_waits_for_a_decision_is_named_when_it_costs_a_tick() {
+    let model = Model::new(|_| Reply::calls(&[("pay", serde_json::json!({}))]));
+    let yaml = "tools: [{id: pay, command: cat, approval: true}]
+agents: [{id: a, provider: mock, model: m, tools: [pay]}]
+schedules: [{id: s, workflow: a, every: 200ms}]";
+    let project = Project::with_model(&model, yaml);
+    let daemon = project.serve(&[]);
+    let run = wait_for("a run", || daemon.runs().pop());
+    let remedy = format!("`lattice approve {}`", id_of(&run));
+    wait_until("a warning", || {
+        daemon.process.stderr().lines().any(|line| line.contains("WARN") && line.contains(&remedy))
+    });
+}

@@ -129,3 +129,103 @@ fn a_subject_on_which_nothing_can_arrive_is_warned_of() {
     logged(&daemon, "nothing can arrive on `door` without --nats");
     logged(&daemon, "did you mean `run`?");
 }
+
+fn make_stream(nats: &Nats, subject: &str, retention: stream::RetentionPolicy) {
+    let subjects = vec![subject.into()];
+    let config = stream::Config { name: "S".into(), subjects, retention, ..Default::default() };
+    nats.jetstream(async |jetstream| drop(jetstream.create_stream(config).await.unwrap()));
+}
+
+#[test]
+fn a_wider_subject_loses_no_backlog_and_repeats_nothing() {
+    for wider in ["k.a.*", "k.>"] {
+        let (nats, project) = (Nats::new(), Project::new(&reacting_to(&["k.a.x"])));
+        make_stream(&nats, "k.a.*", stream::RetentionPolicy::Limits);
+        let daemon = nats.serve(&project);
+        logged(&daemon, "consuming `k.a.x`");
+        daemon.kill();
+        nats.send("k.a.x", "backlog");
+        project.write("workflows/main.yaml", reacting_to(&[wider, "k.a.x"]));
+        let daemon = nats.serve(&project);
+        logged(&daemon, &format!("`{wider}`"));
+        goals_until(&daemon, "backlog");
+        nats.send("k.a.x", "both");
+        goals_until(&daemon, "both");
+        publish(&nats, "k.a.y", "last");
+        assert_eq!(goals_until(&daemon, "last"), ["backlog", "both", "last"]);
+    }
+}
+
+#[test]
+fn a_work_queue_follows_a_widened_subject_and_serves_all_that_match() {
+    let (nats, project) = (Nats::new(), Project::new(&reacting_to(&["k.a"])));
+    make_stream(&nats, "k.>", stream::RetentionPolicy::WorkQueue);
+    let daemon = nats.serve(&project);
+    logged(&daemon, "consuming `k.a`");
+    daemon.kill();
+    nats.send("k.no.match", "stays");
+    nats.send("k.a", "job");
+    project.write(
+        "workflows/main.yaml",
+        "agents: [{id: a, command: cat, reacts_to: {subject: k.a}},
+                  {id: b, command: cat, reacts_to: {subject: k.*}}]",
+    );
+    let daemon = nats.serve(&project);
+    assert_eq!(goals_until(&daemon, "job"), ["job", "job"]);
+    wait_until("one message left", || {
+        nats.jetstream(async |it| it.get_stream("S").await.unwrap().cached_info().state.messages)
+            == 1
+    });
+    project.write("workflows/main.yaml", reacting_to(&["k.no.*"]));
+    goals_until(&daemon, "stays");
+}
+
+#[test]
+fn a_foreign_consumer_of_a_work_queue_is_named_and_left_alone() {
+    let (nats, project) = (Nats::new(), Project::new(&reacting_to(&["k.a"])));
+    make_stream(&nats, "k.>", stream::RetentionPolicy::WorkQueue);
+    let body = br#"{"stream_name": "S", "config":
+        {"durable_name": "theirs", "ack_policy": "explicit", "filter_subject": "k.a"}}"#;
+    nats.request("$JS.API.CONSUMER.DURABLE.CREATE.S.theirs", &[], body);
+    logged(&nats.serve(&project), "`nats consumer rm S theirs`");
+}
+
+#[test]
+fn a_work_queue_that_is_made_later_is_changed_over_to() {
+    let (nats, project) = (Nats::new(), Project::new(&reacting_to(&["k.a"])));
+    let daemon = nats.serve(&project);
+    logged(&daemon, "no stream covers `k.a`");
+    make_stream(&nats, "k.>", stream::RetentionPolicy::WorkQueue);
+    logged(&daemon, "consuming `k.a`");
+    nats.send("k.a", "once");
+    goals_until(&daemon, "once");
+    daemon.kill();
+    nats.send("k.a", "last");
+    assert_eq!(goals_until(&nats.serve(&project), "last"), ["once", "last"]);
+}
+
+#[test]
+fn a_stream_that_is_made_again_is_read_from_its_start() {
+    let (nats, project) = (Nats::new(), Project::new(&reacting_to(&["k.a"])));
+    make_stream(&nats, "k.>", stream::RetentionPolicy::Limits);
+    let daemon = nats.serve(&project);
+    logged(&daemon, "consuming `k.a`");
+    daemon.kill();
+    nats.jetstream(async |jetstream| assert!(jetstream.delete_stream("S").await.is_ok()));
+    make_stream(&nats, "k.>", stream::RetentionPolicy::Limits);
+    nats.send("k.a", "first");
+    assert_eq!(goals_until(&nats.serve(&project), "first"), ["first"]);
+}
+
+#[test]
+fn check_warns_of_names_that_will_not_match() {
+    let project = Project::new(
+        "webhooks: [{name: github, verify: github, secret: s}]
+agents: [{id: a, command: cat, reacts_to: [github, github.push, {event: lattice.run.b.failed}]}]",
+    );
+    let checked = project.run(&["check"]).expect(0);
+    let said = format!("{}{}", checked.stdout, checked.stderr);
+    assert_has(&*said, "write `github.*`");
+    assert_has(&*said, "write `{subject: lattice.run.b.failed}`");
+    assert!(!said.contains("github.push.*"), "{said}");
+}

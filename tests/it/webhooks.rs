@@ -230,3 +230,21 @@ fn the_shipped_review_starts_for_an_opened_pull_request_only() {
     assert_eq!(project.read("calls"), "pr diff URL\npr comment URL --body-file -\n");
     assert_has(project.read("posted"), "Looks fine.");
 }
+
+#[test]
+fn a_date_in_retry_after_holds_back_the_whole_endpoint() {
+    let until = SystemTime::now() + std::time::Duration::from_secs(5);
+    let date = httpdate::fmt_http_date(until);
+    let until = httpdate::parse_http_date(&date).unwrap();
+    let pager = Model::new(move |request| match request.index {
+        0 => Reply::Raw(429, vec![format!("retry-after: {date}")], Vec::new()),
+        _ => Reply::json(200, json!({})),
+    });
+    let project =
+        Project::new(&format!("webhooks: [{{name: p, url: '{}', events: e}}]", pager.url()));
+    let daemon = project.serve(&[]);
+    (0..2).for_each(|n| emit(&daemon, "e", json!(n)));
+    pager.wait_for_calls(2);
+    assert!(SystemTime::now() >= until);
+    pager.wait_for_calls(3);
+}

@@ -1,10 +1,10 @@
 //! Listens on the subjects outside the prefix that the files react to.
 
 use super::{Front, PAUSE, chain_of, read_payload};
-use crate::bus::{Nats, Source};
-use crate::config::Subject;
+use crate::bus::{Keeper, Nats, Source, Sources};
+use crate::config::{Millis, Subject};
 use crate::digest::Digest;
-use crate::engine::Signal;
+use crate::engine::{Signal, now};
 use crate::failure::Failure;
 use anyhow::{Result, bail};
 use futures_util::future::{AbortHandle, OptionFuture, abortable};
@@ -12,64 +12,139 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt, TryStreamExt};
 use std::collections::HashMap;
 use std::convert::Infallible;
+use std::time::Duration;
+use tokio::sync::watch;
+
+/// How often the server is asked which streams there are.
+const SURVEY: Duration = Duration::from_secs(3);
+/// How often it is noted that a consumer is still there.
+const ROLL_CALL: Duration = Duration::from_secs(60);
 
 impl Front {
-    /// A reload disturbs only the subjects that it adds or removes.
+    /// A reload, or a stream that comes or goes, disturbs only the subjects whose source changes.
     pub(super) async fn follow_subjects(&self, nats: &Nats) -> Result<Infallible> {
         let mut wanted = self.engine.outside_subjects();
+        let current = watch::Sender::new(Sources::new());
         let mut handles: HashMap<Subject, AbortHandle> = HashMap::new();
         let mut listeners = FuturesUnordered::new();
+        let mut is_failing = false;
         loop {
-            let subjects = wanted.borrow_and_update().clone();
-            for (subject, handle) in handles.extract_if(|subject, _| !subjects.contains(subject)) {
-                tracing::info!("no longer listening on `{}`", subject.as_str());
-                handle.abort();
+            let (subjects, asked_at) = (wanted.borrow_and_update().clone(), now());
+            match beside(&mut listeners, nats.sources(&subjects)).await {
+                Ok(sources) => {
+                    is_failing = false;
+                    let before = current.send_replace(sources.clone());
+                    let has_changed = |it: &Subject| before.get(it) != sources.get(it);
+                    for (subject, handle) in handles.extract_if(|it, _| has_changed(it)) {
+                        if !sources.contains_key(&subject) {
+                            tracing::info!("no longer listening on `{}`", subject.as_str());
+                        }
+                        handle.abort();
+                    }
+                    for (subject, source) in sources {
+                        handles.entry(subject.clone()).or_insert_with(|| {
+                            let was_live = before.get(&subject) == Some(&Source::Live);
+                            let live_until = was_live.then_some(asked_at);
+                            let (listener, handle) = abortable(
+                                self.keep_listening(nats, subject, source, live_until, &current),
+                            );
+                            listeners.push(listener);
+                            handle
+                        });
+                    }
+                }
+                Err(error) if !is_failing => {
+                    tracing::error!("cannot list the streams: {error:#}; trying again");
+                    is_failing = true;
+                }
+                Err(_) => {}
             }
-            for subject in subjects {
-                handles.entry(subject.clone()).or_insert_with(|| {
-                    let (listener, handle) = abortable(self.keep_listening(nats, subject));
-                    listeners.push(listener);
-                    handle
-                });
-            }
-            tokio::select! {
-                changed = wanted.changed() => changed?,
-                Some(_) = listeners.next() => {}
-            }
+            let changed = tokio::time::timeout(SURVEY, wanted.changed());
+            beside(&mut listeners, changed).await.unwrap_or(Ok(()))?;
         }
     }
 
     /// Trouble with one subject, such as a stream that refuses a consumer, stops nothing else.
-    async fn keep_listening(&self, nats: &Nats, subject: Subject) {
-        let mut last_error = String::new();
+    async fn keep_listening(
+        &self,
+        nats: &Nats,
+        subject: Subject,
+        source: Source,
+        live_until: Option<Millis>,
+        sources: &watch::Sender<Sources>,
+    ) {
+        let (shown, mut last_error) = (subject.as_str(), String::new());
         loop {
-            let Err(error) = self.listen(nats, &subject).await;
+            let Err(error) = match &source {
+                Source::Live => self.listen(nats, &subject, sources).await,
+                Source::Stream(keeper) => {
+                    self.read_stream(nats, &subject, keeper, live_until, sources).await
+                }
+                Source::Wider(wider) => {
+                    return tracing::info!("`{shown}` is consumed with `{}`", wider.as_str());
+                }
+            };
             let error = format!("{error:#}");
             if error != last_error {
-                tracing::error!("cannot listen on `{}`: {error}; trying again", subject.as_str());
+                tracing::error!("cannot listen on `{shown}`: {error}; trying again");
                 last_error = error;
             }
             tokio::time::sleep(2 * PAUSE).await;
         }
     }
 
-    async fn listen(&self, nats: &Nats, subject: &Subject) -> Result<Infallible> {
-        let shown = subject.as_str();
-        let live = match nats.listen(subject).await? {
-            Source::Live(live) => live,
-            Source::Stream(consumer) => {
-                let (stream, name) =
-                    (&consumer.cached_info().stream_name, &consumer.cached_info().name);
-                tracing::info!(stream, consumer = name, "consuming `{shown}`");
-                let take = |message: &_, receipt| self.hear(subject, message, Some(receipt));
-                return self.consume(*consumer, take).await;
+    async fn read_stream(
+        &self,
+        nats: &Nats,
+        subject: &Subject,
+        keeper: &Keeper,
+        live_until: Option<Millis>,
+        sources: &watch::Sender<Sources>,
+    ) -> Result<Infallible> {
+        let (since, asked_at) = (self.engine.heard_until(subject)?.max(live_until), now());
+        let sources = sources.borrow().clone();
+        let consumer = nats.consumer_of(subject, keeper, since, &sources).await?;
+        self.engine.note_heard(subject, since.unwrap_or(asked_at)).await?;
+        let (stream, name) = (&consumer.cached_info().stream_name, &consumer.cached_info().name);
+        tracing::info!(stream, consumer = name, "consuming `{}`", subject.as_str());
+        let mut watched = consumer.clone();
+        let roll_call = async {
+            loop {
+                tokio::time::sleep(ROLL_CALL).await;
+                let asked_at = now();
+                let info = watched.info().await?;
+                if info.num_pending == 0 && info.num_ack_pending == 0 {
+                    self.engine.note_heard(subject, asked_at).await?;
+                }
             }
         };
+        let take = |message: &_, receipt| self.hear(None, message, Some(receipt));
+        tokio::select! {
+            ended = self.consume(consumer, take) => ended,
+            ended = roll_call => ended,
+        }
+    }
+
+    async fn listen(
+        &self,
+        nats: &Nats,
+        subject: &Subject,
+        sources: &watch::Sender<Sources>,
+    ) -> Result<Infallible> {
+        let (shown, live) = (subject.as_str(), nats.listen(subject).await?);
         tracing::warn!(
             "no stream covers `{shown}`, so messages sent while Lattice is down are missed"
         );
+        // What a narrower subject's consumer brings is offered to every reaction.
+        let live = live.filter(|message| {
+            let is_consumed = sources
+                .borrow()
+                .iter()
+                .any(|(other, source)| *source != Source::Live && other.matches(&message.subject));
+            std::future::ready(!is_consumed)
+        });
         let handle = |message: async_nats::Message| {
-            let heard = self.hear(subject, &message, None);
+            let heard = self.hear(Some(subject), &message, None);
             async move {
                 let Err(why) = async { heard?.await }.await else { return Ok(()) };
                 let id = Digest::of([uuid::Uuid::new_v4()]);
@@ -82,7 +157,7 @@ impl Front {
 
     fn hear(
         &self,
-        via: &Subject,
+        via: Option<&Subject>,
         message: &async_nats::Message,
         receipt: Option<Digest>,
     ) -> Result<impl Future<Output = Result<(), Failure>> + use<>, Failure> {
@@ -91,8 +166,22 @@ impl Front {
         let below = subject.strip_prefix(self.engine.prefix());
         let is_outside = !below.is_some_and(|rest| rest.starts_with('.'));
         let payload = is_outside.then(|| read_payload(message)).transpose()?;
-        let signal = Signal { subject, via: Some(via.clone()), chain, receipt };
+        let signal = Signal { subject, via: via.cloned(), chain, receipt };
         let heard = OptionFuture::from(payload.map(|payload| self.engine.hear(signal, payload)));
         Ok(heard.map(|heard| heard.unwrap_or(Ok(()))))
+    }
+}
+
+/// Keeps `listeners` going until `work` is done.
+async fn beside<T>(
+    listeners: &mut FuturesUnordered<impl Future>,
+    work: impl Future<Output = T>,
+) -> T {
+    let mut work = std::pin::pin!(work);
+    loop {
+        tokio::select! {
+            done = &mut work => return done,
+            Some(_) = listeners.next() => {}
+        }
     }
 }

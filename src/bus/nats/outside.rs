@@ -1,49 +1,143 @@
 //! Subjects outside the prefix. They are the user's, so no stream is ever made for them.
 
 use super::{ACK_WAIT, Nats};
-use crate::config::Subject;
+use crate::config::{Millis, Subject};
 use crate::digest::Digest;
 use anyhow::{Context, Result};
 use async_nats::Subscriber;
 use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, PullConsumer, pull};
-use async_nats::jetstream::stream::RetentionPolicy;
+use async_nats::jetstream::stream::{RetentionPolicy, Stream};
 use futures_util::TryStreamExt;
+use std::collections::HashMap;
+use std::time::{Duration, SystemTime};
 
+/// Where a subject's messages are read from.
+#[derive(Clone, PartialEq)]
 pub enum Source {
-    Stream(Box<PullConsumer>),
+    Stream(Keeper),
+    /// The consumer of this wider subject, since a work queue gives a message to only one.
+    Wider(Subject),
     /// No stream keeps the subject.
-    Live(Subscriber),
+    Live,
 }
 
+/// The stream that keeps a subject.
+#[derive(Clone, PartialEq)]
+pub struct Keeper {
+    name: String,
+    /// Tells apart two streams that had the same name.
+    created: String,
+    is_work_queue: bool,
+}
+
+pub type Sources = HashMap<Subject, Source>;
+
 impl Nats {
-    /// Returns once the server has the consumer or the subscription.
-    pub async fn listen(&self, subject: &Subject) -> Result<Source> {
-        let name = self.stream_name(&Digest::of([subject.as_str()]).to_string());
+    pub async fn sources(&self, subjects: &[Subject]) -> Result<Sources> {
+        if subjects.is_empty() {
+            return Ok(Sources::new());
+        }
         let streams: Vec<_> = self.jetstream.streams().try_collect().await?;
-        let covering = streams
-            .into_iter()
-            .map(|stream| stream.config)
-            .find(|stream| stream.subjects.iter().any(|kept| subject.is_within(kept)));
-        let Some(stream) = covering else {
-            let live = self.client.queue_subscribe(subject.as_str().to_owned(), name).await?;
-            return self.round_trip().await.map(|()| Source::Live(live));
+        let source = |subject: &Subject| {
+            let keeps = |kept: &[String], it: &Subject| kept.iter().any(|kept| it.is_within(kept));
+            let Some(stream) = streams.iter().find(|it| keeps(&it.config.subjects, subject)) else {
+                return Source::Live;
+            };
+            let is_work_queue = stream.config.retention == RetentionPolicy::WorkQueue;
+            let wider = subjects.iter().find(|other| {
+                is_work_queue
+                    && *other != subject
+                    && subject.is_within(other.as_str())
+                    && keeps(&stream.config.subjects, other)
+            });
+            let (name, created) = (stream.config.name.clone(), stream.created.to_string());
+            wider
+                .cloned()
+                .map_or(Source::Stream(Keeper { name, created, is_work_queue }), Source::Wider)
         };
+        Ok(subjects.iter().map(|subject| (subject.clone(), source(subject))).collect())
+    }
+
+    fn listener_name(&self, subject: &str) -> String {
+        self.stream_name(&Digest::of([subject]).to_string())
+    }
+
+    /// Returns once the server has the subscription.
+    pub async fn listen(&self, subject: &Subject) -> Result<Subscriber> {
+        let group = self.listener_name(subject.as_str());
+        let live = self.client.queue_subscribe(subject.as_str().to_owned(), group).await?;
+        self.round_trip().await.map(|()| live)
+    }
+
+    /// If it has to be made, it goes on from `heard_until`.
+    pub async fn consumer_of(
+        &self,
+        subject: &Subject,
+        keeper: &Keeper,
+        heard_until: Option<Millis>,
+        sources: &Sources,
+    ) -> Result<PullConsumer> {
+        let name = self.listener_name(subject.as_str());
         let config = pull::Config {
             durable_name: Some(name.clone()),
             description: Some(format!("Lattice reacts to {}", subject.as_str())),
             filter_subject: subject.as_str().to_owned(),
             // A stream's history is not news, but what lies in a work queue is still to be done.
-            deliver_policy: match stream.retention {
-                RetentionPolicy::WorkQueue => DeliverPolicy::All,
-                _ => DeliverPolicy::New,
+            deliver_policy: match heard_until {
+                _ if keeper.is_work_queue => DeliverPolicy::All,
+                Some(time) => DeliverPolicy::ByStartTime {
+                    start_time: (SystemTime::UNIX_EPOCH + Duration::from_millis(time)).into(),
+                },
+                None => DeliverPolicy::New,
             },
             ack_policy: AckPolicy::Explicit,
             ack_wait: ACK_WAIT,
             ..Default::default()
         };
-        let found = self.jetstream.get_stream_no_info(&stream.name).await?;
-        let consumer = found.get_or_create_consumer(&name, config).await;
-        let consumer = consumer.with_context(|| format!("the stream {} refuses", stream.name))?;
-        Ok(Source::Stream(Box::new(consumer)))
+        let stream = self.jetstream.get_stream_no_info(&keeper.name).await?;
+        let mut refusal = format!("the stream {} refuses", keeper.name);
+        if keeper.is_work_queue
+            && let Some(obstacle) = self.make_way(&stream, &keeper.name, subject, sources).await?
+        {
+            refusal = obstacle;
+        }
+        stream.get_or_create_consumer(&name, config).await.context(refusal)
+    }
+
+    /// Deletes this prefix's unused consumers of a work queue, which keeps their messages.
+    /// Tells of any other that is in the way of `subject`.
+    async fn make_way(
+        &self,
+        stream: &Stream<()>,
+        queue: &str,
+        subject: &Subject,
+        sources: &Sources,
+    ) -> Result<Option<String>> {
+        let consumers: Vec<_> = stream.consumers().try_collect().await?;
+        let mut obstacle = None;
+        for consumer in consumers {
+            let (name, filter) = (&consumer.name, consumer.config.filter_subject.as_str());
+            let is_own = *name == self.listener_name(filter);
+            let is_used = sources
+                .iter()
+                .any(|(it, source)| it.as_str() == filter && matches!(source, Source::Stream(_)));
+            if is_own && !is_used {
+                // Another subject's listener may have been quicker.
+                if stream.delete_consumer(name).await.is_ok() {
+                    tracing::info!(stream = queue, "deleted the unused consumer of `{filter}`");
+                }
+            } else if !is_own && (filter.is_empty() || subject.overlaps(filter)) {
+                obstacle = Some(format!(
+                    "the work queue {queue} gives these messages to the consumer {name}; react to \
+                     another subject, or remove it with `nats consumer rm {queue} {name}`"
+                ));
+            } else if filter != subject.as_str() && subject.overlaps(filter) {
+                obstacle = Some(format!(
+                    "the work queue {queue} gives some of these messages to `{filter}`; react to \
+                     subjects that do not overlap, or to one that covers both"
+                ));
+            }
+        }
+        Ok(obstacle)
     }
 }

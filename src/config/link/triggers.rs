@@ -1,7 +1,8 @@
 //! Links schedules, webhooks and skills.
 
 use super::{Content, Lattice, Linker, Notes, Section};
-use crate::config::triggers::Schedule;
+use crate::config::diagnostic::Diagnostic;
+use crate::config::triggers::{Schedule, Scheme};
 
 pub(super) fn gather<'a>(files: &[&'a Content], notes: &mut Notes<'a>, lattice: &mut Lattice) {
     for (file, content) in files.iter().enumerate() {
@@ -21,6 +22,44 @@ pub(super) fn gather<'a>(files: &[&'a Content], notes: &mut Notes<'a>, lattice: 
     let of_targets = lattice.reactors().flat_map(|(.., reactions)| reactions);
     let reactions = of_targets.chain(lattice.skills.values().flat_map(|skill| &skill.reacts_to));
     lattice.subjects = reactions.filter_map(|reaction| reaction.subject.clone()).collect();
+}
+
+/// Warns of the entries of `reacts_to` that are unlikely ever to match.
+pub(in crate::config) fn unheard_events(lattice: &Lattice) -> Vec<Diagnostic> {
+    let agents = lattice.agents.values().map(|it| (&it.reacts_to, &it.emits, &it.place));
+    let workflows = lattice.workflows.values().map(|it| (&it.reacts_to, &it.emits, &it.place));
+    let skills = lattice.skills.values().map(|it| (&it.reacts_to, &it.emits, &it.place));
+    let all = agents.chain(workflows).chain(skills);
+    let is_emitted =
+        |name: &str| all.clone().flat_map(|(_, emits, _)| emits).any(|it| &**it == name);
+    let is_github = |name: &str| {
+        lattice.webhooks.values().filter(|it| it.verify == Some(Scheme::Github)).any(|it| {
+            it.emits.iter().any(|stem| &**stem == name) || it.emits.is_empty() && &*it.name == name
+        })
+    };
+    let mut warnings = Vec::new();
+    for (reactions, _, place) in all.clone() {
+        for (reaction, at) in reactions.iter().zip(place.at().key("reacts_to").items()) {
+            let Some(name) = reaction.event.as_ref().map(|event| event.as_str()) else { continue };
+            let (problem, help) = if name.starts_with("lattice.") {
+                (
+                    format!("`{name}` is taken as the name of an event, not as a subject"),
+                    format!("write `{{subject: {name}}}`"),
+                )
+            } else if is_github(name) {
+                (
+                    format!("a GitHub webhook emits `{name}.TYPE`, and never `{name}`"),
+                    format!("write `{name}.*`, or one type, as in `{name}.pull_request`"),
+                )
+            } else {
+                continue;
+            };
+            if !is_emitted(name) {
+                warnings.push(at.key("event").error(problem).help(help));
+            }
+        }
+    }
+    warnings
 }
 
 impl Linker<'_, '_> {
