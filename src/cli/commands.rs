@@ -290,7 +290,8 @@ impl Session {
         };
         self.following = None;
         if self.only_plans && run["status"] == "completed" {
-            print(&format!("{:#}", run["output"]));
+            let plan: Value = serde_json::from_str(run["output"].as_str().unwrap_or_default())?;
+            print(&format!("{plan:#}"));
             return Ok(Exit::Done);
         }
         let exit = render::outcome(&run, self.json);

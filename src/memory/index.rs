@@ -61,17 +61,16 @@ impl Index {
         left_out: &[u128],
     ) -> Vec<(u128, f32)> {
         let mut best: Vec<(u128, f32)> = Vec::new();
-        for (&entry, vector) in
-            self.entries.iter().zip(self.vectors.chunks_exact(query.0.len())).rev()
-        {
+        // Oldest first, since the processor reads ahead far better in that direction.
+        for (&entry, vector) in self.entries.iter().zip(self.vectors.chunks_exact(query.0.len())) {
             let score = similarity(vector, &query.0);
             if score >= least_score
-                && best.get(most - 1).is_none_or(|worst| score > worst.1)
+                && best.get(most - 1).is_none_or(|worst| score >= worst.1)
                 && best.iter().all(|found| found.0 != entry || score > found.1)
                 && left_out.binary_search(&entry).is_err()
             {
                 best.retain(|found| found.0 != entry);
-                best.insert(best.partition_point(|found| found.1 >= score), (entry, score));
+                best.insert(best.partition_point(|found| found.1 > score), (entry, score));
                 best.truncate(most);
             }
         }
@@ -104,5 +103,7 @@ mod tests {
                 .collect::<Vec<_>>(),
             [(3, 100.0), (2, 80.0)]
         );
+        index.add(6, &Vector::new(&[1.0, 0.0]).0);
+        assert_eq!(index.search(&Vector::new(&[7.0, 0.0]), 1, 0.5, &[])[0].0, 6);
     }
 }

@@ -91,6 +91,9 @@ impl Run {
                 return Some(("retry", None, json!({"node": node(slot.step), "task": self.task_id(slot.step), "error": error, "wait_ms": at.saturating_sub(self.state.active_at)}).to_string()));
             }
             Fact::StepStarted { step, .. } => (*step, Status::Running, "started"),
+            Fact::StepEnded { status: Status::Skipped, .. } if self.definition.only_plans => {
+                return None;
+            }
             Fact::StepEnded { step, status: Status::Skipped, .. } => {
                 (*step, Status::Skipped, "skipped")
             }

@@ -104,7 +104,8 @@ impl Run {
     }
 
     fn end_with_plan(&mut self, node: StepId) {
-        let plan = Output::Json(Arc::new(json!(self.plan_file(node, true))));
+        // As text: a tree of 100,000 tasks would be built again by everything that passes it on.
+        let plan = Output::Text(crate::text::json(&self.plan_file(node, true)).into());
         self.abort_children(node, &Code::NotRun.because("the run was only to plan"));
         self.end(node, Status::Completed, Some(plan), None);
     }

@@ -227,9 +227,11 @@ impl Run {
                         .filter(|&child| matches!(self[child].work, Work::Decompose(_)))
                         .map(|child| self.step_view(child, detail))
                         .collect(),
+                    // A run that only plans has them in its output.
                     tasks: self
                         .all_tasks(id)
                         .into_iter()
+                        .filter(|_| !self.definition.only_plans)
                         .map(|task| self.step_view(task, detail))
                         .collect(),
                     synthesis: children(|work| matches!(work, Work::Synthesis))
