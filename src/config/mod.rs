@@ -17,6 +17,7 @@ mod loader;
 mod memory;
 mod methods;
 mod methods_check;
+mod operands;
 mod overlay;
 mod policy;
 mod reader;

@@ -1,6 +1,7 @@
 //! Templates and expressions. Values are data: they are never evaluated in their turn.
 
 use super::diagnostic::{Cursor, Diagnostic};
+use super::operands;
 use super::values::Id;
 use crate::failure::{Code, Result};
 use crate::text::{excerpt, suggestion};
@@ -32,6 +33,7 @@ fn environment(undefined: UndefinedBehavior) -> Environment<'static> {
     let syntax = SyntaxConfig::builder().keep_trailing_newline(true).build();
     environment.set_syntax(syntax.expect("the default delimiters"));
     environment.set_fuel(Some(5_000_000));
+    operands::add_filters(&mut environment);
     environment
 }
 
@@ -46,7 +48,9 @@ pub fn to_template_value(value: &impl Serialize) -> Value {
 fn describe(error: &minijinja::Error, source: &str) -> String {
     let mut text = error.kind().to_string();
     text.extend(error.detail().map(|detail| format!(": {}", excerpt(detail, 200))));
-    let part = error.range().and_then(|range| source.get(range));
+    // An expression is run in a rewritten form, to which the range belongs.
+    let is_as_written = error.template_source().is_none_or(|ran| ran == source);
+    let part = error.range().filter(|_| is_as_written).and_then(|range| source.get(range));
     text.extend(part.map(|part| format!(", at `{}`", excerpt(part, 60))));
     text
 }
@@ -283,7 +287,7 @@ impl Expression {
 
     pub fn compile(&self) -> Result<CompiledExpression<'_>> {
         LENIENT
-            .compile_expression(&self.0)
+            .compile_expression_owned(operands::rewrite(&self.0))
             .map(|code| CompiledExpression(&self.0, code))
             .map_err(|error| failure(&error, &self.0))
     }

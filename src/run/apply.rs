@@ -144,7 +144,6 @@ impl Run {
             (Status::Queued, 0, definition.nodes.len());
         (state.error, state.output, state.deadline) = (None, None, None);
         state.topics.extend(definition.topics());
-        state.claims.clear();
         self.state.steps = self.lay_out(None);
         let facts = std::mem::take(&mut self.agenda.facts);
         self.agenda = super::agenda::Agenda {

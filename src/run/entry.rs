@@ -129,7 +129,7 @@ impl Run {
         let (mut content, print) = if self.has_conversation(step) {
             self.brief(step).map(|brief| (brief.content(), brief.print))?
         } else {
-            let given = match &agent.for_each {
+            let mut given = match &agent.for_each {
                 Some(list) => {
                     json!({"items": self.items_of(step, list)?, "deps": self.with_outputs(String::new(), &self.inputs(step))})
                 }
@@ -138,6 +138,7 @@ impl Run {
                 }
                 None => json!({"message": self.message(step, false)?}),
             };
+            agent.command.iter().for_each(|command| given["command"] = json!(command));
             (given, self.definition.digest)
         };
         content["fingerprint"] = print.to_string().into();

@@ -145,6 +145,15 @@ impl Run {
 
     fn go_into(&mut self, step: StepId, id: &Id) -> Result<()> {
         if self.flow(step).request.is_some() {
+            let is_passed_over = |node: &StepId| {
+                self[*node].error.as_ref().is_some_and(|error| error.code == Code::ConditionFalse)
+            };
+            if self[step].is_declared() && self[step].children.iter().all(is_passed_over) {
+                let reason = Code::ConditionFalse
+                    .because(format!("every node of `{id}` was skipped by a `when`"));
+                self.end(step, Status::Skipped, None, Some(reason));
+                return Ok(());
+            }
             let (status, output, error) = self.verdict(Some(step));
             let output = output.or_else(|| self.output_of_final_nodes(Some(step)));
             self.end(step, status, output.filter(|_| status.delivered()), error);

@@ -2,11 +2,17 @@
 
 use super::fact::*;
 use super::state::{Flow, Pass, Run, Step};
+use crate::config::{Agent, Role};
 use crate::digest::Digest;
 use crate::text;
 use serde_json::Value;
 use std::collections::HashMap;
 use std::sync::Arc;
+
+/// Loops aside.
+fn is_container(agent: &Agent) -> bool {
+    agent.role == Role::Coordinator || agent.workflow.is_some() || agent.wait_for.is_some()
+}
 
 impl Run {
     pub(super) fn flow_mut(&mut self, step: StepId) -> &mut Flow {
@@ -29,6 +35,9 @@ impl Run {
             Step {
                 frame,
                 place: at,
+                is_container: is_container(&node.agent)
+                    || node.agent.for_each.is_some()
+                    || node.agent.repeat.is_some(),
                 ..Step::new(key, Work::Node, StepId(first + at), frame, needs)
             }
         });
@@ -62,6 +71,7 @@ impl Run {
             Step {
                 frame: self[step].frame,
                 place: self[step].place,
+                is_container: is_container(&self.node(step).agent),
                 pass: Some(Box::new(Pass { index: before + at, item: item.clone() })),
                 ..Step::new(key, Work::Node, StepId(first + at), Some(step), Vec::new())
             }
@@ -71,10 +81,13 @@ impl Run {
     }
 
     pub(super) fn awaited(&mut self, step: StepId, cue: Digest) {
-        let node = self.node(step).agent.id.clone();
-        let claimed = self.state.claims.entry((node, cue)).or_default();
-        let wait = Some((cue, std::mem::replace(claimed, *claimed + 1)));
-        self.flow_mut(step).wait = wait;
+        // A loop's passes take a cue's events in turn, and each keeps its own in a later attempt.
+        let path = std::iter::successors(Some(step), |&inner| self[inner].frame);
+        let line =
+            Digest::of(path.map(|step| self.node(step).agent.id.as_bytes()).chain([cue.bytes()]));
+        let key = self[step].key;
+        let claims = self.state.claims.entry(line).or_default();
+        self.flow_mut(step).wait = Some((cue, claims.insert_full(key).0));
         self.state.sleepers += 1;
     }
 }

@@ -156,8 +156,10 @@ impl Past {
             return false;
         }
         let present: IndexSet<_> = steps.iter().map(Step::identity).collect();
+        let homes: IndexSet<_> =
+            steps.iter().take_while(|step| step.parent.is_none()).map(|node| node.key).collect();
         let is_orphaned = |(home, acted): (&Digest, &IndexSet<Digest>)| {
-            !present.contains(home) || (*home == node && !acted.is_subset(&present))
+            !homes.contains(home) || (*home == node && !acted.is_subset(&present))
         };
         self.acted.iter().any(is_orphaned)
     }

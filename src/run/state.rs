@@ -48,8 +48,8 @@ pub struct State {
     pub topics: IndexSet<Topic>,
     /// How many steps wait for an event.
     pub(super) sleepers: usize,
-    /// How many events each node has claimed, by cue, so that each pass takes its own.
-    pub(super) claims: IndexMap<(Id, Digest), usize>,
+    /// For each node and cue, the keys of the steps that have taken its events, in order.
+    pub(super) claims: IndexMap<Digest, IndexSet<Digest>>,
     pub(super) past: Past,
     pub(super) ledger: Ledger,
     pub(super) decisions_asked: u32,
@@ -104,6 +104,8 @@ pub struct Step {
     pub stand_in: Option<StepId>,
     /// It stands in for a task that had a side effect.
     pub follows_effect: bool,
+    /// A node whose work is done by its children, or by nobody.
+    pub is_container: bool,
     /// The tasks that were spawned to make up for it.
     pub repairs: std::ops::Range<usize>,
 }
@@ -348,6 +350,7 @@ impl Step {
             is_superseded: false,
             stand_in: None,
             follows_effect: false,
+            is_container: false,
             repairs: 0..0,
         }
     }
@@ -364,6 +367,9 @@ impl Step {
 
     /// A task is the same task only in the same place and with the same words.
     pub fn identity(&self) -> Digest {
+        if self.is_container {
+            return Digest::of([self.key.bytes(), b"container"]);
+        }
         self.task()
             .map_or(self.key, |task| Digest::of([self.key.bytes(), task.description.as_bytes()]))
     }
@@ -412,7 +418,7 @@ impl Run {
             tasks: 0,
             topics: IndexSet::new(),
             sleepers: 0,
-            claims: IndexMap::new(),
+            claims: Default::default(),
             past: Past::default(),
             ledger: Ledger::default(),
             decisions_asked: 0,

@@ -457,3 +457,68 @@ workflows: [{{id: w, entry_point: n}}, {{id: v, entry_point: x}}]"
         assert_has(said, "main.yaml:2:");
     }
 }
+
+#[test]
+fn a_node_that_gains_or_loses_a_loop_or_workflow_asks_before_repeating_its_side_effect() {
+    let (plain, looping) = ("command: [./step, e]", "command: [./step, e], for_each: '[1]'");
+    let yaml = |keys| {
+        format!(
+            "agents:
+  - {{id: e, {keys}}}
+  - {{id: z, depends_on: e, command: 'false'}}
+  - {{id: i, command: [./step, e, inner]}}
+workflows: [{{id: inner, entry_point: i}}]"
+        )
+    };
+    for (before, after) in [(plain, looping), (looping, plain), (plain, "workflow: inner")] {
+        let project = project(&yaml(before));
+        project.json(&["fire", "e", "go"], 1);
+        project.write("workflows/main.yaml", yaml(after));
+        assert_eq!(project.json(&["fire", "e", "go"], 3)["decisions"][0]["kind"], "redo");
+        assert_eq!(project.calls(["e"]), [1]);
+    }
+}
+
+#[test]
+fn each_pass_keeps_its_event_on_a_refire_and_nodes_side_by_side_share_one() {
+    let project = project(
+        "agents:
+  - {id: each, for_each: \"['a', 'b']\", workflow: inner}
+  - {id: z, depends_on: each, command: 'false'}
+  - {id: pre, command: [./step, '{{ goal }}']}
+  - {id: slot, depends_on: pre, wait_for: {event: slot}}
+  - {id: left, workflow: waiting}
+  - {id: right, workflow: waiting}
+  - {id: bell, wait_for: {event: bell}}
+workflows:
+  - {id: inner, entry_point: pre}
+  - {id: waiting, entry_point: bell}
+  - {id: both, agents: [left, right]}",
+    );
+    let daemon = project.serve(&[]);
+    project.hold("a");
+    let run = daemon.submit("each", "go");
+    project.run(&["emit", "slot", "one"]).expect(0);
+    let path = format!("/v1/runs/{}", id_of(&run));
+    wait_until("the first event", || daemon.get(&path).to_string().contains(r#""output":"one""#));
+    project.release("a");
+    project.run(&["emit", "slot", "two"]).expect(0);
+    wait_for_status(&daemon, &run, "z", "failed");
+    assert_eq!(daemon.fire("each", "go")["nodes"]["each"]["output"], json!(["two", "one"]));
+
+    let run = daemon.fire("both", "go");
+    project.run(&["emit", "bell", "ding"]).expect(0);
+    assert_eq!(daemon.settled(&run)["status"], "completed");
+}
+
+#[test]
+fn an_inner_workflow_that_is_skipped_whole_skips_its_node() {
+    let project = project(
+        "agents:
+  - {id: w, workflow: inner}
+  - {id: ship, depends_on: w, command: [./step, ship]}
+  - {id: i, when: input.wanted, command: [cat]}
+workflows: [{id: inner, entry_point: i}]",
+    );
+    assert_eq!(statuses(&fire_with(&project, "w", json!({}), 0), ["w", "ship"]), ["skipped"; 2]);
+}
