@@ -83,9 +83,10 @@ impl Core {
         match *fact {
             Fact::Opened { .. } => self.journal.listen(run),
             Fact::Awaited { step, cue } => self.journal.sleep(cue, run.id, step),
-            Fact::StepEnded { step, .. } if let Some((cue, _)) = run.wait_of(step) => {
-                self.journal.wake(cue, run.id, step)
-            }
+            Fact::StepEnded { step, .. } => run
+                .wait_of(step)
+                .into_iter()
+                .for_each(|(cue, _)| self.journal.wake(cue, run.id, step)),
             // A failed run may be fired again, so it listens until it is pruned.
             Fact::Ended { status: Status::Completed | Status::Cancelled, .. } => {
                 self.journal.stop_listening(run)

@@ -93,8 +93,10 @@ impl Run {
         match (self.item_of(node), self.last_round(node)) {
             (Some(item), _) => Some(as_text(item)),
             (_, Some(last)) => Some(self.payload(Some(last))),
-            _ if let [only] = self.inputs(node)[..] => Some(self.payload(Some(only))),
-            _ => None,
+            _ => match self.inputs(node)[..] {
+                [only] => Some(self.payload(Some(only))),
+                _ => None,
+            },
         }
     }
 
