@@ -137,8 +137,22 @@ impl Run {
             None => (self.mind(id, self.declared_agent(id)).ok()?, self.goal_of(id).ok()?.into()),
         };
         let asked = self.as_screened(id, asked)?;
-        let turns = step.conversation.iter().flat_map(|conversation| &conversation.turns);
-        let calls = turns.filter_map(|turn| {
+        let mut turns =
+            step.conversation.as_ref().map_or(&[][..], |conversation| &conversation.turns);
+        // The latest results of a step that was stopped may not have passed their hooks.
+        let agent = &self.declared_agent(id).id;
+        if let Some((Turn::Reply(reply, _), earlier)) = turns.split_last()
+            && reply.tool_calls.iter().any(|call| {
+                self.agenda
+                    .policy
+                    .hooks_for(Point::AfterTool, agent, Some(&call.name))
+                    .next()
+                    .is_some()
+            })
+        {
+            turns = earlier;
+        }
+        let calls = turns.iter().filter_map(|turn| {
             if let Turn::Reply(reply, results) = turn {
                 Some(reply.tool_calls.iter().zip(results))
             } else {

@@ -476,3 +476,22 @@ fn a_scope_or_session_without_its_braces_is_an_error() {
     }
     Project::new(&yaml("scope: shop.example").replace("mock", "ollama")).json(&["check"], 0);
 }
+
+#[test]
+fn a_result_that_has_not_passed_its_hooks_is_not_remembered() {
+    let model =
+        Model::new(|request| crate::hooks::call_then_report(request, &[("peek", json!({}))]));
+    for is_approved in [true, false] {
+        let project = Project::with_model(
+            &model,
+            "tools: [{id: peek, command: printf 4111-4111}]
+hooks: [{id: h, on: after_tool, action: ask}]
+agents:
+  - {id: a, provider: mock, model: m, tools: [peek], memory: {embedder: {provider: mock, model: e}, recall: {passive_inject: false}}}",
+        );
+        project.json(&["fire", "a", "go"], 3);
+        project.run(&[if is_approved { "approve" } else { "cancel" }, "last"]).expect(0);
+        let log = project.json(&["memory", "show", "a"], 0).to_string();
+        assert_eq!(log.contains("4111-4111"), is_approved, "{log}");
+    }
+}
