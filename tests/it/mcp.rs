@@ -185,7 +185,15 @@ fn change_after(server: &mut Server, between: impl FnOnce(&mut Server, &Project)
 
 #[test]
 fn a_server_that_died_between_calls_leaves_no_outcome_in_doubt() {
-    let run = change_after(&mut Server::stdio(), |_, project| kill_server(project));
+    let run = change_after(&mut Server::stdio(), |_, project| {
+        kill_server(project);
+        // Its pipes close with its last thread. Until Lattice has read that, a call is rightly in doubt.
+        let threads = format!("/proc/{}/task", newest_server(project));
+        wait_until("its threads to end", || {
+            std::fs::read_dir(&threads).map_or(0, Iterator::count) <= 1
+        });
+        std::thread::sleep(std::time::Duration::from_secs(1));
+    });
     assert_eq!(output(&run), "done");
     let run = change_after(&mut Server::http(), |server, _| *server = Server::stdio());
     assert_has(output(&run).clone(), "Error: the MCP server `files` does not answer");
