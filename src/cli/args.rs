@@ -19,6 +19,9 @@ pub struct Args {
     /// The folder for the store and the token [default: .lattice in the project folder]
     #[arg(long, global = true, env = "LATTICE_DATA", value_name = "DIR")]
     pub data: Option<PathBuf>,
+    /// Use the daemon at this address, with the token in LATTICE_TOKEN [env: LATTICE_SERVER]
+    #[arg(long, global = true, value_name = "URL")]
+    pub server: Option<String>,
     /// Print results as JSON
     #[arg(long, global = true)]
     pub json: bool,
@@ -74,6 +77,9 @@ pub enum Command {
         /// An id, a unique prefix of one, or `last`
         run: String,
     },
+    /// Print a page of the manual that is made from the code
+    #[command(hide = true)]
+    Reference { page: super::reference::Page },
 }
 
 #[derive(clap::Args)]

@@ -1,9 +1,10 @@
 //! How a command reaches the engine: over the socket of whoever holds the store, which may be this
-//! process. If that holder leaves, the request goes to the next.
+//! process. If that holder leaves, the request goes to the next. With `--server`, over HTTP.
 
 use super::folder::Folder;
 use super::holder::{Holder, SHARED_SOCKET};
 use super::note;
+use super::remote::Server;
 use crate::failure::{Code, Failure};
 use crate::web;
 use anyhow::{Result, bail};
@@ -25,6 +26,7 @@ pub enum Stay {
 
 pub struct Client {
     folder: Folder,
+    server: Option<Server>,
     stay: Stay,
     http: Option<reqwest::Client>,
     holder: Option<Arc<Holder>>,
@@ -46,13 +48,20 @@ pub fn url(path: &[&str]) -> Url {
 }
 
 impl Client {
-    pub fn new(mut folder: Folder, stay: Stay) -> Result<Client> {
-        folder.prepare()?;
-        Ok(Client { folder, stay, http: None, holder: None })
+    pub fn new(mut folder: Folder, server: Option<Server>, stay: Stay) -> Result<Client> {
+        if server.is_none() {
+            folder.prepare()?;
+        }
+        Ok(Client { folder, server, stay, http: None, holder: None })
+    }
+
+    /// A remote daemon, which has none of the `/local` routes.
+    pub fn server(&self) -> Option<&Server> {
+        self.server.as_ref()
     }
 
     pub fn has_daemon(&self) -> Result<bool> {
-        self.folder.has_daemon()
+        Ok(self.server.is_some() || self.folder.has_daemon()?)
     }
 
     async fn connect(&mut self) -> Result<reqwest::Client> {
@@ -94,6 +103,9 @@ impl Client {
         fill: impl Fn(RequestBuilder) -> RequestBuilder,
         read: impl Fn(Response) -> F,
     ) -> Result<T> {
+        if let Some(server) = &mut self.server {
+            return server.exchange(method, url, fill, read).await;
+        }
         // Holders come and go, but not this often in one request.
         const MOST_LOSSES: usize = 200;
         let mut loss = String::new();
@@ -148,6 +160,6 @@ impl Client {
 }
 
 #[derive(serde::Deserialize)]
-struct Refused {
-    error: Failure,
+pub struct Refused {
+    pub error: Failure,
 }

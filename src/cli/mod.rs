@@ -1,13 +1,21 @@
 //! The `lattice` command. Results go to standard output; progress and logs go to standard error.
 
 mod args;
+mod check;
 mod client;
 mod commands;
 mod folder;
+mod follow;
 mod holder;
+mod input;
+mod look;
 mod memory;
+mod reference;
+mod remote;
 mod render;
 mod serve;
+mod signals;
+mod steer;
 
 use crate::failure::{Code, Failure};
 use crate::text::printable;

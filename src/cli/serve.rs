@@ -2,9 +2,9 @@
 
 use super::args::Serve;
 use super::client;
-use super::commands::Signals;
 use super::folder::Folder;
 use super::holder::{Holder, SHARED_SOCKET};
+use super::signals::Signals;
 use crate::api::{self, Guard, nats::Front};
 use crate::engine::DaemonOptions;
 use crate::failure::Code;

@@ -51,24 +51,12 @@ fn the_core_has_no_io_clock_or_random_source() {
 }
 
 #[test]
-fn every_error_code_is_in_the_docs() {
-    let variants = include_str!("../../src/failure.rs")
-        .split_once("pub enum Code {")
-        .unwrap()
-        .1
-        .split_once('}')
-        .unwrap()
-        .0;
-    let names = variants
-        .lines()
-        .filter_map(|line| line.trim().strip_suffix(','))
-        .filter(|line| !line.starts_with("//"));
-    let rows = include_str!("../../docs/errors.md")
-        .lines()
-        .filter_map(|line| line.strip_prefix("| `")?.split_once('`'));
-    let documented: std::collections::BTreeSet<_> =
-        rows.map(|(code, _)| code.replace('_', "")).collect();
-    assert_eq!(documented, names.map(str::to_uppercase).collect());
+fn the_references_are_what_the_code_gives() {
+    for page in ["errors"] {
+        let path = format!("{}/docs/{page}.md", env!("CARGO_MANIFEST_DIR"));
+        let generated = Project::new("").run(&["reference", page]).expect(0).stdout;
+        assert!(std::fs::read_to_string(&path).unwrap() == generated, "run scripts/references");
+    }
 }
 
 #[test]

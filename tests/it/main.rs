@@ -30,6 +30,7 @@ mod providers;
 mod recall;
 mod recovery;
 mod reload;
+mod remote;
 mod replay;
 mod resume;
 mod routing;

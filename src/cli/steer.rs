@@ -1,0 +1,97 @@
+//! The commands that start a run or move one on.
+
+use super::args::{Decide, Fire, Goal};
+use super::client::url;
+use super::commands::Session;
+use super::follow::id_of;
+use super::input::given;
+use super::{Exit, note, print, render};
+use crate::api::{POSITION, RECEIPT};
+use crate::failure::Code;
+use anyhow::{Result, bail};
+use reqwest::{Method, Response};
+use serde_json::{Value, json};
+
+impl Session {
+    pub async fn fire(&mut self, fire: Fire) -> Result<Exit> {
+        let Goal { target, goal, input, mode, coordinator } = &fire.goal;
+        let request = json!({"goal": goal, "input": input, "key": fire.key, "fresh": fire.fresh, "mode": mode});
+        let (mut address, body) = if self.client.server().is_some() {
+            (url(&["v1", "fire", target]), request)
+        } else {
+            let local = json!({"plan": given(fire.plan.as_deref())?, "coordinator": given(coordinator.as_deref())?, "only_plan": self.only_plans});
+            (url(&["local", "fire", target]), json!({"fire": request, "local": local}))
+        };
+        let receipt = uuid::Uuid::new_v4().to_string();
+        address.set_query(fire.detach.then_some("detach=true"));
+        let read = async |response: Response| {
+            let since = response
+                .headers()
+                .get(POSITION)
+                .and_then(|value| value.to_str().ok()?.parse().ok());
+            Ok((since.unwrap_or(0), response.json::<Value>().await?))
+        };
+        let (since, run) = self
+            .client
+            .exchange(
+                Method::POST,
+                address,
+                |request| request.header(RECEIPT, &receipt).json(&body),
+                read,
+            )
+            .await?;
+        if !fire.detach {
+            note(&render::opening(&run, since > 0));
+            return self.follow(id_of(&run), since).await;
+        }
+        if !self.client.has_daemon()? && run["status"] == "queued" {
+            note(
+                "no daemon is running, so the run stays queued until `lattice serve` starts or this goal is fired again",
+            );
+        }
+        print(&if self.json { run.to_string() } else { id_of(&run) });
+        Ok(Exit::Done)
+    }
+
+    pub async fn emit(&mut self, name: &str, payload: String) -> Result<Exit> {
+        let receipt = uuid::Uuid::new_v4().to_string();
+        let fill = |request: reqwest::RequestBuilder| {
+            request.header(RECEIPT, &receipt).body(payload.clone())
+        };
+        let emitted: Value = self
+            .client
+            .exchange(Method::POST, url(&["v1", "events", name]), fill, Response::json)
+            .await?;
+        print(&if self.json { emitted.to_string() } else { format!("published {name}") });
+        self.stay_for(emitted["root"].as_str().unwrap_or_default()).await?;
+        Ok(Exit::Done)
+    }
+
+    pub async fn decide(
+        &mut self,
+        Decide { run, decision, answer }: Decide,
+        approve: bool,
+    ) -> Result<Exit> {
+        let run = self.client.get(url(&["v1", "runs", &run])).await?;
+        let (id, open) = (id_of(&run), run["decisions"].as_array().map_or(&[][..], Vec::as_slice));
+        let decision = match (decision, open) {
+            (Some(decision), _) => decision,
+            (None, [only]) => id_of(only),
+            (None, []) => bail!(Code::BadRequest.because(format!(
+                "run {id} has no open decision; it is {}",
+                run["status"].as_str().unwrap_or_default()
+            ))),
+            (None, _) => bail!(Code::BadRequest.because(format!(
+                "run {id} has several open decisions; name one\n{}",
+                render::decisions(&run)
+            ))),
+        };
+        self.client
+            .post(
+                url(&["v1", "runs", &id, "decisions", &decision]),
+                &json!({"approve": approve, "answer": answer}),
+            )
+            .await?;
+        self.follow(id, run["position"].as_u64().unwrap_or(0)).await
+    }
+}
