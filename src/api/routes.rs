@@ -39,6 +39,7 @@ pub(super) fn common() -> Router<Engine> {
         .route("/v1/runs/{id}/events", get(streams::run))
         .route("/v1/runs/{id}/methods", get(learn))
         .route("/v1/runs/{id}/cancel", post(cancel))
+        .route("/v1/runs/{id}/rerun", post(rerun))
         .route("/v1/runs/{id}/decisions/{decision}", post(decide))
         .route(&format!("{PAYLOADS_PATH}{{id}}"), get(payload))
         .fallback(|uri: Uri| async move {
@@ -240,6 +241,26 @@ async fn cancel(State(engine): State<Engine>, Path(id): Path<String>) -> Result<
         .stop(engine.resolve(&id)?, Code::Cancelled.because("the run was cancelled"))
         .await
         .map(run)
+}
+
+async fn rerun(
+    State(engine): State<Engine>,
+    Path(id): Path<String>,
+    Query(flags): Query<Flags>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response> {
+    #[derive(Default, Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Rerun {
+        from: Option<String>,
+    }
+    let is_empty = body.is_end_stream();
+    let Rerun { from } =
+        if is_empty { Rerun::default() } else { read_json(body, r#"{"from": "…"}"#).await? };
+    let id = engine.resolve(&id)?;
+    let answer = engine.rerun(id, from.as_deref(), receipt(&headers), flags.wait).await?;
+    Ok(json(if flags.wait { StatusCode::OK } else { StatusCode::ACCEPTED }, answer.json))
 }
 
 async fn interrupt(State(engine): State<Engine>, Path(id): Path<RunId>) -> Result<Response> {

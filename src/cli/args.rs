@@ -42,6 +42,14 @@ pub enum Command {
         /// An id, a unique prefix of one, or `last`
         run: String,
     },
+    /// Run again on today's files, as a new run that keeps every unchanged step
+    Rerun {
+        /// An id, a unique prefix of one, or `last`
+        run: String,
+        /// Run this node and all that follows it again, changed or not
+        #[arg(long, value_name = "NODE")]
+        from: Option<String>,
+    },
     /// Publish an event
     Emit {
         name: String,

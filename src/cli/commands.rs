@@ -34,6 +34,7 @@ pub async fn run(Args { project, data, server, json, mut command }: Args) -> Res
         }
         Command::Show { .. }
         | Command::Cancel { .. }
+        | Command::Rerun { .. }
         | Command::Approve(_)
         | Command::Reject(_)
         | Command::Memory { .. }
@@ -102,6 +103,7 @@ impl Session {
                 });
                 Ok(Exit::Done)
             }
+            Command::Rerun { run, from } => self.rerun(&run, from).await,
             Command::Emit { name, payload } => self.emit(&name, payload).await,
             Command::Runs(filter) => self.runs(filter).await,
             Command::Memory { command } => memory::run(&mut self.client, command, self.json).await,

@@ -53,6 +53,15 @@ impl Session {
         Ok(Exit::Done)
     }
 
+    pub async fn rerun(&mut self, run: &str, from: Option<String>) -> Result<Exit> {
+        let (receipt, body) = (uuid::Uuid::new_v4().to_string(), json!({"from": from}));
+        let fill = |request: reqwest::RequestBuilder| request.header(RECEIPT, &receipt).json(&body);
+        let address = url(&["v1", "runs", run, "rerun"]);
+        let run: Value = self.client.exchange(Method::POST, address, fill, Response::json).await?;
+        note(&render::opening(&run, false));
+        self.follow(id_of(&run), 0).await
+    }
+
     pub async fn emit(&mut self, name: &str, payload: String) -> Result<Exit> {
         let receipt = uuid::Uuid::new_v4().to_string();
         let fill = |request: reqwest::RequestBuilder| {

@@ -147,8 +147,12 @@ impl Core {
     }
 
     /// The target as this one fire has it, if the fire's flags suit it.
-    fn definition_for(&mut self, request: &Request, local: &Local) -> Result<Arc<Definition>> {
-        let mut definition = self.definition(&request.target, false)?;
+    pub(super) fn definition_for(
+        &mut self,
+        request: &Request,
+        local: &Local,
+    ) -> Result<Arc<Definition>> {
+        let mut definition = self.definition(&request.target, request.as_agent)?;
         definition.workflow.check_input(&request.input)?;
         if request.plan.is_some() || request.variant.is_some() {
             definition.planner(request.plan.as_ref().and_then(|plan| plan.node.as_ref()))?;

@@ -15,6 +15,7 @@ mod queries;
 mod reactions;
 mod recall;
 mod reload;
+mod rerun;
 mod runs;
 mod schedules;
 mod services;

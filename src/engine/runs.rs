@@ -135,6 +135,7 @@ impl Core {
             match fact {
                 Fact::Opened { .. } => self.journal.keep_definition(id, &run.definition)?,
                 Fact::Received(receipt) => self.journal.name(*receipt, id),
+                Fact::Inherited(_) => self.journal.name(super::admission::last_fired(), id),
                 Fact::Warned(warning) => tracing::warn!(run = %id, "{warning:?}"),
                 Fact::Asked(decision) => {
                     tracing::warn!(run = %id, decision = %decision.id, "{:?}", decision.message)

@@ -51,6 +51,7 @@ impl Run {
         match fact {
             Fact::Created(_) => {}
             Fact::Opened { definition } => self.opened(*definition),
+            Fact::Inherited(legacy) => self.inherited(legacy),
             Fact::Received(receipt) => self.state.receipts.push(*receipt),
             Fact::Began { deadline } => {
                 (self.state.status, self.state.deadline) = (Status::Running, *deadline)

@@ -2,6 +2,7 @@
 
 use super::effect::{CallId, Outcome};
 use super::fact::*;
+use super::legacy::Legacy;
 use super::state::Run;
 use crate::config::{Definition, EventName, Millis, Policy};
 use crate::digest::Digest;
@@ -12,6 +13,8 @@ const MOST_RECOVERIES: u32 = 5;
 
 #[derive(Clone)]
 pub enum Input {
+    /// A run that has just been created is to keep what another finished.
+    Inherit(Arc<Legacy>),
     /// A queued run may begin.
     Begin,
     /// A failed or partial run is fired again, on today's definition.
@@ -70,6 +73,7 @@ impl Run {
                 self.record(Fact::Opened { definition: self.definition.digest });
             }
             (_, status) if status.has_ended() => {}
+            (Input::Inherit(legacy), _) => self.record(Fact::Inherited(legacy)),
             (Input::Begin, Status::Queued) => {
                 self.record(Fact::Began {
                     deadline: self.definition.workflow.timeout.map(|limit| now + limit.0),
@@ -214,14 +218,15 @@ impl Run {
         if events.is_empty() {
             return;
         }
-        let source = step.map(|step| self[step].key).unwrap_or_default();
-        let mark = Digest::of([
-            &[source.bytes(), list.as_bytes()].concat(),
-            self.payload(step).as_bytes(),
-        ]);
+        let mark = self.mark_of(step, list);
         if !self.state.emitted.contains(&mark) {
             self.record(Fact::Emitted { step, events, mark });
         }
+    }
+
+    pub(super) fn mark_of(&self, step: Option<StepId>, list: &str) -> Digest {
+        let source = step.map(|step| self[step].key).unwrap_or_default();
+        Digest::of([&[source.bytes(), list.as_bytes()].concat(), self.payload(step).as_bytes()])
     }
 
     pub(super) fn warn(&mut self, warning: String) {

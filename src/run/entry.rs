@@ -103,7 +103,7 @@ impl Run {
         }
         if self.decisions_of(step).next().is_none() {
             let content = self.preview(step)?;
-            if self.state.past.was_approved(self.approval_mark(step, &content)) {
+            if self.state.past.was_approved(self[step].key, self.approval_mark(step, &content)) {
                 return Ok(true);
             }
             let message = format!("`{}` needs approval. Start it?", self.label(step));

@@ -1,6 +1,7 @@
 //! What a journal holds. These types are the stored format: fields may be added with a default,
 //! and nothing may be renamed without a new format version.
 
+use super::legacy::Legacy;
 use crate::config::{Duration, EventName, Id, Millis, Mode, Point, Price, Schema};
 use crate::coordinator::{Frontier, PlanFile, Task};
 use crate::digest::Digest;
@@ -52,6 +53,8 @@ pub enum Fact {
     Opened {
         definition: Digest,
     },
+    /// The run repeats another, whose finished work becomes its past.
+    Inherited(Arc<Legacy>),
     /// A message or request that may be delivered again has been acted on.
     Received(Digest),
     Began {

@@ -188,7 +188,11 @@ impl Run {
             let scope = self.scope(step);
             let values =
                 wait.matching.values().map(|value| value.render(&scope)).collect::<Result<_>>()?;
-            self.record(Fact::Awaited { step, cue: wait.topic().cue(values) });
+            let cue = wait.topic().cue(values);
+            match self.kept_event(step).filter(|(kept, _)| *kept == cue).cloned() {
+                Some((_, event)) => self.end(step, Status::Completed, Some(event), None),
+                None => self.record(Fact::Awaited { step, cue }),
+            }
         }
         Ok(())
     }

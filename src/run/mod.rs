@@ -23,6 +23,7 @@ mod fold_flow;
 mod fold_team;
 mod grants;
 mod hooks;
+mod legacy;
 mod loops;
 mod message;
 mod notice;

@@ -1,6 +1,6 @@
 //! The steps of a run's earlier attempts, kept so that their work is not paid for twice.
 
-use super::fact::{Status, Work};
+use super::fact::{Output, Status, Work};
 use super::state::{Conversation, Step};
 use crate::coordinator::Task;
 use crate::digest::Digest;
@@ -23,8 +23,13 @@ pub(super) struct Past {
     /// The deeds of tasks that a repair left behind, and that have had a side effect, or may.
     abandoned: IndexSet<Digest>,
     /// By the key of a node with `join`, the keys of the dependencies that it took.
-    winners: IndexMap<Digest, IndexSet<Digest>>,
-    approvals: IndexSet<Digest>,
+    pub winners: IndexMap<Digest, IndexSet<Digest>>,
+    /// By the key of a node with `approval`, the marks of what was approved.
+    pub approvals: IndexMap<Digest, Vec<Digest>>,
+    /// How many of the first conversations are another run's. To rerun is to agree to redo them.
+    inherited: usize,
+    /// By the key of a wait in that run, its cue and the event that came.
+    pub heard: IndexMap<Digest, (Digest, Output)>,
 }
 
 impl Past {
@@ -33,7 +38,9 @@ impl Past {
         let mut root_keys: Vec<Digest> = Vec::with_capacity(steps.len());
         for step in &steps {
             root_keys.push(step.parent.map_or(step.key, |parent| root_keys[parent.0]));
-            self.approvals.extend(step.approved);
+            if let Some(mark) = step.approved {
+                self.approvals.entry(step.key).or_default().push(mark);
+            }
             if let Some(with) = &step.joined {
                 self.winners.insert(step.key, with.iter().map(|need| steps[need.0].key).collect());
             }
@@ -91,6 +98,24 @@ impl Past {
         }
     }
 
+    pub fn inherit(&mut self, key: Digest, task: Option<Arc<Task>>, conversation: Conversation) {
+        self.tasks.extend(task.map(|task| (key, task)));
+        self.by_key.entry(key).or_default().push(self.conversations.len());
+        self.keep(Box::new(conversation));
+        self.inherited = self.conversations.len();
+    }
+
+    /// Each with its step's key and task.
+    pub fn into_conversations(
+        mut self,
+    ) -> impl Iterator<Item = (Digest, Option<Arc<Task>>, Conversation)> {
+        let places = std::mem::take(&mut self.by_key).into_iter();
+        let places = places.flat_map(|(key, places)| places.into_iter().map(move |at| (key, at)));
+        places.filter_map(move |(key, at)| {
+            Some((key, self.tasks.get(&key).cloned(), *self.take(at)?))
+        })
+    }
+
     fn keep(&mut self, conversation: Box<Conversation>) {
         self.by_print.entry(conversation.print).or_default().push(self.conversations.len());
         self.conversations.push(Some(conversation));
@@ -135,15 +160,16 @@ impl Past {
     }
 
     pub fn had_side_effect(&self, key: Digest) -> bool {
-        self.under(self.by_key.get(&key)).any(|(_, conversation)| conversation.effects > 0)
+        self.under(self.by_key.get(&key))
+            .any(|(at, conversation)| at >= self.inherited && conversation.effects > 0)
     }
 
     pub fn winners(&self, join: Digest) -> Option<&IndexSet<Digest>> {
         self.winners.get(&join)
     }
 
-    pub fn was_approved(&self, mark: Digest) -> bool {
-        self.approvals.contains(&mark)
+    pub fn was_approved(&self, key: Digest, mark: Digest) -> bool {
+        self.approvals.get(&key).is_some_and(|marks| marks.contains(&mark))
     }
 
     pub fn knows(&self, identity: Digest) -> bool {

@@ -3,6 +3,7 @@
 use super::agenda::Agenda;
 use super::budget::{Ledger, Usage};
 use super::fact::*;
+use super::legacy::Legacy;
 use super::past::Past;
 use crate::config::{Definition, Id, Millis, Node, Point, Topic, Workflow};
 use crate::digest::Digest;
@@ -51,6 +52,8 @@ pub struct State {
     /// For each node and cue, the keys of the steps that have taken its events, in order.
     pub(super) claims: IndexMap<Digest, IndexSet<Digest>>,
     pub(super) past: Past,
+    /// Of a rerun.
+    pub(super) legacy: Option<Arc<Legacy>>,
     pub(super) ledger: Ledger,
     pub(super) decisions_asked: u32,
     pub(super) emitted: IndexSet<Digest>,
@@ -204,7 +207,9 @@ pub struct Conversation {
     pub usage: Usage,
 }
 
-#[derive(Clone, Debug)]
+/// A rerun's journal holds these, so they are part of the stored format.
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Turn {
     /// With one result for each of its tool calls, by position.
     Reply(Arc<Reply>, Vec<Option<Text>>),
@@ -420,6 +425,7 @@ impl Run {
             sleepers: 0,
             claims: Default::default(),
             past: Past::default(),
+            legacy: None,
             ledger: Ledger::default(),
             decisions_asked: 0,
             emitted: IndexSet::new(),

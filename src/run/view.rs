@@ -39,6 +39,7 @@ struct RunView<'a> {
     key: &'a Option<String>,
     status: Status,
     resumed: bool,
+    rerun_of: Option<RunId>,
     output: &'a Option<Output>,
     error: &'a Option<Failure>,
     decisions: Vec<Value>,
@@ -147,6 +148,7 @@ impl Run {
             key: &request.key,
             status,
             resumed: state.resumed,
+            rerun_of: state.legacy.as_ref().map(|legacy| legacy.run),
             output: &state.output,
             error: &state.error,
             decisions: decisions.into_iter().map(|decision| self.decision_view(decision)).collect(),
@@ -290,7 +292,10 @@ impl Run {
     }
 
     pub(super) fn is_reused(&self, step: StepId) -> bool {
-        self[step].conversation.as_ref().is_some_and(|conversation| conversation.reused)
+        let kept_its_event = self[step].status == Status::Completed
+            && self.wait_of(step).is_none()
+            && self.kept_event(step).is_some();
+        self[step].conversation.as_ref().map_or(kept_its_event, |conversation| conversation.reused)
     }
 }
 

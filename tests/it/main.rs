@@ -32,6 +32,7 @@ mod recovery;
 mod reload;
 mod remote;
 mod replay;
+mod rerun;
 mod resume;
 mod routing;
 mod schedules;
