@@ -1,28 +1,8 @@
 //! Links schedules, webhooks and skills.
 
-use super::{Content, Lattice, Linker, Notes, Section};
+use super::{Lattice, Linker, Section};
 use crate::config::diagnostic::Diagnostic;
 use crate::config::triggers::{Schedule, Scheme};
-
-pub(super) fn gather<'a>(files: &[&'a Content], notes: &mut Notes<'a>, lattice: &mut Lattice) {
-    for (file, content) in files.iter().enumerate() {
-        for schedule in &content.schedules {
-            let (item, at) = ((Section::Schedule, schedule.id.clone()), schedule.place.at());
-            notes.declare(&mut lattice.schedules, item, schedule, file, at.key("id"));
-        }
-        for webhook in &content.webhooks {
-            let (item, at) = ((Section::Webhook, webhook.name.clone()), webhook.place.at());
-            notes.declare(&mut lattice.webhooks, item, webhook, file, at.key("name"));
-        }
-        for skill in &content.skills {
-            let (item, at) = ((Section::Skill, skill.id.clone()), skill.place.at());
-            notes.declare(&mut lattice.skills, item, skill, file, at.key("id"));
-        }
-    }
-    let of_targets = lattice.reactors().flat_map(|(.., reactions)| reactions);
-    let reactions = of_targets.chain(lattice.skills.values().flat_map(|skill| &skill.reacts_to));
-    lattice.subjects = reactions.filter_map(|reaction| reaction.subject.clone()).collect();
-}
 
 /// Warns of the entries of `reacts_to` that are unlikely ever to match.
 pub(in crate::config) fn unheard_events(lattice: &Lattice) -> Vec<Diagnostic> {
