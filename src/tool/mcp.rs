@@ -1,5 +1,6 @@
 //! MCP servers, over stdio and HTTP. One connection to each serves all runs, and is made anew if it dies.
 
+use super::pipe::{self, Meter};
 use super::process::Group;
 use super::{Site, command, refuse};
 use crate::config::{Duration, Id, McpServer};
@@ -36,6 +37,7 @@ struct Connection {
     service: RunningService<RoleClient, ()>,
     /// Ends the server's processes when the last call lets go.
     _process: Option<(Group, tokio::process::Child)>,
+    input: Option<Meter>,
 }
 
 fn down(server: &McpServer, why: impl std::fmt::Display) -> Failure {
@@ -49,11 +51,20 @@ fn lifecycle() -> ClientLifecycleMode {
     }
 }
 
-/// Whether the request failed for want of a connection, and so had no effect.
-fn was_never_sent(error: &ServiceError) -> bool {
-    let ServiceError::TransportSend(sending) = error else { return false };
-    let cause = sending.error.downcast_ref::<StreamableHttpError<reqwest::Error>>();
-    matches!(cause, Some(StreamableHttpError::Client(error)) if error.is_connect())
+impl Connection {
+    /// Whether the server cannot have seen a request that was made once `mark` bytes had been written.
+    async fn never_got(&self, mark: u64, error: &ServiceError) -> bool {
+        match (&self.input, error) {
+            (Some(input), ServiceError::TransportSend(_) | ServiceError::TransportClosed) => {
+                input.was_left_by(mark).await
+            }
+            (None, ServiceError::TransportSend(sending)) => {
+                let cause = sending.error.downcast_ref::<StreamableHttpError<reqwest::Error>>();
+                matches!(cause, Some(StreamableHttpError::Client(error)) if error.is_connect())
+            }
+            _ => false,
+        }
+    }
 }
 
 async fn start(server: &McpServer, site: &Site<'_>) -> Result<Connection> {
@@ -77,6 +88,7 @@ async fn start(server: &McpServer, site: &Site<'_>) -> Result<Connection> {
             service: service
                 .map_err(|error| down(server, format_args!("does not answer: {error}")))?,
             _process: None,
+            input: None,
         });
     }
     let words =
@@ -102,10 +114,13 @@ async fn start(server: &McpServer, site: &Site<'_>) -> Result<Connection> {
         let _ = tokio::io::copy(&mut errors, &mut tokio::io::sink()).await;
         first
     });
+    let (input, meter) = pipe::metered(input).map_err(cannot_start)?;
     let transport =
         AsyncRwTransport::new_client(output, input).with_max_line_length(2 * limits::OUTPUT_BYTES);
     match ().serve_with_lifecycle(transport, lifecycle()).await {
-        Ok(service) => Ok(Connection { service, _process: Some((group, child)) }),
+        Ok(service) => {
+            Ok(Connection { service, _process: Some((group, child)), input: Some(meter) })
+        }
         Err(error) => {
             drop(group);
             let said = String::from_utf8_lossy(&said.await.unwrap_or_default()).into_owned();
@@ -180,6 +195,37 @@ impl Servers {
         Ok(usable.collect())
     }
 
+    /// `None` if the server had gone, and never got the request.
+    async fn send(
+        &self,
+        server: &McpServer,
+        request: CallToolRequestParams,
+        timeout: Duration,
+        site: &Site<'_>,
+    ) -> Result<Option<Value>, CallError> {
+        let connection = self.connection(server, site).await?;
+        let mark = connection.input.as_ref().map_or(0, Meter::written);
+        let answer =
+            tokio::time::timeout(timeout.into(), connection.service.call_tool(request)).await;
+        match answer.unwrap_or(Err(ServiceError::Timeout { timeout: timeout.into() })) {
+            Ok(result) => Ok(Some(json!(result))),
+            // rmcp reports an HTTP session that is lost mid-call as the server's internal error.
+            Err(ServiceError::McpError(error))
+                if server.url.is_none() || error.code != ErrorCode::INTERNAL_ERROR =>
+            {
+                Err(refuse(error.message).into())
+            }
+            Err(error) => {
+                self.discard(server, &connection, site).await;
+                if connection.never_got(mark, &error).await {
+                    return Ok(None);
+                }
+                Err(Trouble::CutOff
+                    .with(down(server, format_args!("did not answer the call: {error}"))))
+            }
+        }
+    }
+
     pub(super) async fn call(
         &self,
         server: &McpServer,
@@ -188,27 +234,15 @@ impl Servers {
         timeout: Duration,
         site: &Site<'_>,
     ) -> Result<String, CallError> {
-        let connection = self.connection(server, site).await?;
-        let request = CallToolRequestParams::new(tool.to_owned())
-            .with_arguments(arguments.as_object().cloned().unwrap_or_default());
-        let answer =
-            tokio::time::timeout(timeout.into(), connection.service.call_tool(request)).await;
-        let result = match answer.unwrap_or(Err(ServiceError::Timeout { timeout: timeout.into() }))
-        {
-            Ok(result) => json!(result),
-            // rmcp reports an HTTP session that is lost mid-call as the server's internal error.
-            Err(ServiceError::McpError(error))
-                if server.url.is_none() || error.code != ErrorCode::INTERNAL_ERROR =>
-            {
-                return Err(refuse(error.message).into());
-            }
-            Err(error) => {
-                self.discard(server, &connection, site).await;
-                if was_never_sent(&error) {
-                    return Err(down(server, "does not answer: it takes no connection").into());
-                }
-                return Err(Trouble::CutOff
-                    .with(down(server, format_args!("did not answer the call: {error}"))));
+        let send = || {
+            let request = CallToolRequestParams::new(tool.to_owned())
+                .with_arguments(arguments.as_object().cloned().unwrap_or_default());
+            self.send(server, request, timeout, site)
+        };
+        let result = match send().await? {
+            Some(result) => result,
+            None => {
+                send().await?.ok_or_else(|| down(server, "does not answer: it takes no call"))?
             }
         };
         let parts = result["content"].as_array().into_iter().flatten().map(|part| {

@@ -6,6 +6,7 @@ mod files;
 mod hook;
 mod http;
 mod mcp;
+mod pipe;
 mod process;
 mod sandbox;
 mod search;

@@ -185,18 +185,31 @@ fn change_after(server: &mut Server, between: impl FnOnce(&mut Server, &Project)
 
 #[test]
 fn a_server_that_died_between_calls_leaves_no_outcome_in_doubt() {
-    let run = change_after(&mut Server::stdio(), |_, project| {
-        kill_server(project);
-        // Its pipes close with its last thread. Until Lattice has read that, a call is rightly in doubt.
-        let threads = format!("/proc/{}/task", newest_server(project));
-        wait_until("its threads to end", || {
-            std::fs::read_dir(&threads).map_or(0, Iterator::count) <= 1
-        });
-        std::thread::sleep(std::time::Duration::from_secs(1));
-    });
+    let run = change_after(&mut Server::stdio(), |_, project| kill_server(project));
     assert_eq!(output(&run), "done");
     let run = change_after(&mut Server::http(), |server, _| *server = Server::stdio());
     assert_has(output(&run).clone(), "Error: the MCP server `files` does not answer");
+}
+
+#[test]
+fn a_call_that_a_dying_server_never_read_is_made_on_a_new_one_unasked() {
+    let run = change_after(&mut Server::stdio(), |_, project| {
+        let pid = newest_server(project);
+        let server = Pid::from_raw(pid.parse().unwrap()).unwrap();
+        kill_process(server, Signal::STOP).unwrap();
+        wait_until("its threads to stop", || {
+            std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten().all(|thread| {
+                std::fs::read_to_string(thread.path().join("stat"))
+                    .is_ok_and(|stat| stat.contains(") T "))
+            })
+        });
+        // The call is in the pipe by then. Were it later, the answer would be the same.
+        std::thread::spawn(move || {
+            std::thread::sleep(std::time::Duration::from_secs(1));
+            kill_process(server, Signal::KILL).unwrap();
+        });
+    });
+    assert_eq!(output(&run), "done");
 }
 
 #[test]
