@@ -229,3 +229,42 @@ agents: [{id: a, command: cat, reacts_to: [github, github.push, {event: lattice.
     assert_has(&*said, "write `{subject: lattice.run.b.failed}`");
     assert!(!said.contains("github.push.*"), "{said}");
 }
+
+#[test]
+fn what_is_sent_around_the_making_of_a_stream_runs_once() {
+    use stream::RetentionPolicy::{Limits, WorkQueue};
+    for (retention, reactions) in
+        [(WorkQueue, &["k.a.*"][..]), (Limits, &["k.a.*"]), (WorkQueue, &["k.>", "k.a.x"])]
+    {
+        let (nats, project) = (Nats::new(), Project::new(&reacting_to(reactions)));
+        let daemon = nats.serve(&project);
+        reactions
+            .iter()
+            .for_each(|subject| logged(&daemon, &format!("no stream covers `{subject}`")));
+        // The daemon finds them all waiting, and must tell which the stream has.
+        daemon.process.signal(rustix::process::Signal::STOP);
+        publish(&nats, "k.a.x", "before");
+        make_stream(&nats, "k.a.*", retention);
+        publish(&nats, "k.a.x", "after");
+        daemon.process.signal(rustix::process::Signal::CONT);
+        publish(&nats, "k.a.x", "later");
+        logged(&daemon, "consuming `k.a.");
+        nats.send("k.a.x", "last");
+        assert_eq!(goals_until(&daemon, "last"), ["before", "after", "later", "last"]);
+    }
+}
+
+#[test]
+fn of_two_subjects_that_overlap_in_part_a_work_queue_serves_the_first_and_keeps_the_rest() {
+    let (nats, project) = (Nats::new(), Project::new(&reacting_to(&["k.a.*", "k.*.x", "k.c.x"])));
+    make_stream(&nats, "k.>", stream::RetentionPolicy::WorkQueue);
+    let daemon = nats.serve(&project);
+    logged(&daemon, "`k.*.x` is not consumed: it overlaps `k.a.*` in part");
+    nats.send("k.b.x", "kept");
+    nats.send("k.a.x", "both");
+    goals_until(&daemon, "both");
+    nats.send("k.c.x", "narrow");
+    assert_eq!(goals_until(&daemon, "narrow"), ["both", "narrow"]);
+    project.write("workflows/main.yaml", reacting_to(&["k.a.*", "k.*.x", "k.*.*"]));
+    assert_eq!(goals_until(&daemon, "kept"), ["both", "narrow", "kept"]);
+}

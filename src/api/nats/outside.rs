@@ -7,10 +7,11 @@ use crate::digest::Digest;
 use crate::engine::{Signal, now};
 use crate::failure::Failure;
 use anyhow::{Result, bail};
+use async_nats::Message;
 use futures_util::future::{AbortHandle, OptionFuture, abortable};
-use futures_util::stream::FuturesUnordered;
+use futures_util::stream::{self, FuturesUnordered};
 use futures_util::{FutureExt, StreamExt, TryStreamExt};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
 use std::time::Duration;
 use tokio::sync::watch;
@@ -20,6 +21,61 @@ const SURVEY: Duration = Duration::from_secs(3);
 /// How often it is noted that a consumer is still there.
 const ROLL_CALL: Duration = Duration::from_secs(60);
 
+/// How far this machine's clock may be ahead of the server's.
+const CLOCK_SKEW: Millis = 60_000;
+/// Live messages under way at once, and in one look for a new stream.
+const AT_ONCE: usize = 1024;
+
+/// Tells which live messages a stream has too, from when it is made until the next survey finds it.
+/// Holds, for each subject that has such a stream, what was heard on it.
+#[derive(Default)]
+struct Handover(HashMap<Subject, HashSet<Digest>>);
+
+impl Handover {
+    /// Takes out of `batch`, which came on `own`, what a consumer brings or is about to. That is
+    /// offered to every reaction, so it does not matter whose subject the consumer is for.
+    async fn sift(
+        &mut self,
+        nats: &Nats,
+        own: &Subject,
+        sources: Sources,
+        batch: &mut Vec<Message>,
+    ) {
+        for (subject, source) in sources.into_iter().filter(|(it, _)| it.overlaps(own.as_str())) {
+            let kept_from = match source {
+                Source::Stream(_) | Source::Wider(_) => Some(0),
+                Source::Clash(_) => None,
+                Source::Live => self.kept_from(nats, &subject, batch).await,
+            };
+            let later = batch.split_off(kept_from.unwrap_or(batch.len()));
+            batch.extend(later.into_iter().filter(|message| !subject.matches(&message.subject)));
+        }
+    }
+
+    /// What came before the stream's first message was sent before there was a stream.
+    async fn kept_from(
+        &mut self,
+        nats: &Nats,
+        subject: &Subject,
+        batch: &[Message],
+    ) -> Option<usize> {
+        let Some(first) = nats.first_kept(subject).await else {
+            self.0.remove(subject);
+            return None;
+        };
+        let mark = |subject: &str, payload: &[u8]| Digest::of([subject.as_bytes(), payload]);
+        let first = first.map(|first| mark(&first.subject, &first.payload));
+        let marks: Vec<_> = batch.iter().map(|it| mark(&it.subject, &it.payload)).collect();
+        let heard = self.0.entry(subject.clone()).or_default();
+        let from = first.and_then(|first| match heard.contains(&first) {
+            true => Some(0),
+            false => marks.iter().position(|mark| *mark == first),
+        });
+        heard.extend(marks);
+        from
+    }
+}
+
 impl Front {
     /// A reload, or a stream that comes or goes, disturbs only the subjects whose source changes.
     pub(super) async fn follow_subjects(&self, nats: &Nats) -> Result<Infallible> {
@@ -27,7 +83,7 @@ impl Front {
         let current = watch::Sender::new(Sources::new());
         let mut handles: HashMap<Subject, AbortHandle> = HashMap::new();
         let mut listeners = FuturesUnordered::new();
-        let mut is_failing = false;
+        let (mut is_failing, mut surveyed_at) = (false, now());
         loop {
             let (subjects, asked_at) = (wanted.borrow_and_update().clone(), now());
             match beside(&mut listeners, nats.sources(&subjects)).await {
@@ -44,7 +100,9 @@ impl Front {
                     for (subject, source) in sources {
                         handles.entry(subject.clone()).or_insert_with(|| {
                             let was_live = before.get(&subject) == Some(&Source::Live);
-                            let live_until = was_live.then_some(asked_at);
+                            // All that the stream holds of it was left to the stream by `Handover`.
+                            let live_until =
+                                was_live.then_some(surveyed_at.saturating_sub(CLOCK_SKEW));
                             let (listener, handle) = abortable(
                                 self.keep_listening(nats, subject, source, live_until, &current),
                             );
@@ -52,6 +110,7 @@ impl Front {
                             handle
                         });
                     }
+                    surveyed_at = asked_at;
                 }
                 Err(error) if !is_failing => {
                     tracing::error!("cannot list the streams: {error:#}; trying again");
@@ -79,6 +138,14 @@ impl Front {
                 Source::Live => self.listen(nats, &subject, sources).await,
                 Source::Stream(keeper) => {
                     self.read_stream(nats, &subject, keeper, live_until, sources).await
+                }
+                Source::Clash(other) => {
+                    return tracing::error!(
+                        "`{shown}` is not consumed: it overlaps `{}` in part, and a work queue gives each \
+                         message to one consumer; react to subjects that do not overlap, or to one that \
+                         covers both",
+                        other.as_str()
+                    );
                 }
                 Source::Wider(wider) => {
                     return tracing::info!("`{shown}` is consumed with `{}`", wider.as_str());
@@ -135,15 +202,14 @@ impl Front {
         tracing::warn!(
             "no stream covers `{shown}`, so messages sent while Lattice is down are missed"
         );
-        // What a narrower subject's consumer brings is offered to every reaction.
-        let live = live.filter(|message| {
-            let is_consumed = sources
-                .borrow()
-                .iter()
-                .any(|(other, source)| *source != Source::Live && other.matches(&message.subject));
-            std::future::ready(!is_consumed)
+        let state = (live.ready_chunks(AT_ONCE), Handover::default());
+        let live = stream::unfold(state, |(mut batches, mut handover)| async move {
+            let mut batch = batches.next().await?;
+            let sources = sources.borrow().clone();
+            handover.sift(nats, subject, sources, &mut batch).await;
+            Some((stream::iter(batch), (batches, handover)))
         });
-        let handle = |message: async_nats::Message| {
+        let handle = |message: Message| {
             let heard = self.hear(Some(subject), &message, None);
             async move {
                 let Err(why) = async { heard?.await }.await else { return Ok(()) };
@@ -151,14 +217,14 @@ impl Front {
                 self.engine.reject(id, &message.subject, &message.payload, &why).await
             }
         };
-        live.map(Ok).try_for_each_concurrent(1024, handle).await?;
+        live.flatten().map(Ok).try_for_each_concurrent(AT_ONCE, handle).await?;
         bail!("the subscription has ended")
     }
 
     fn hear(
         &self,
         via: Option<&Subject>,
-        message: &async_nats::Message,
+        message: &Message,
         receipt: Option<Digest>,
     ) -> Result<impl Future<Output = Result<(), Failure>> + use<>, Failure> {
         let (subject, chain) = (message.subject.to_string(), chain_of(message, receipt));

@@ -6,10 +6,14 @@ use crate::digest::Digest;
 use anyhow::{Context, Result};
 use async_nats::Subscriber;
 use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, PullConsumer, pull};
-use async_nats::jetstream::stream::{RetentionPolicy, Stream};
+use async_nats::jetstream::message::StreamMessage;
+use async_nats::jetstream::stream::{Info, RetentionPolicy, Stream};
 use futures_util::TryStreamExt;
 use std::collections::HashMap;
 use std::time::{Duration, SystemTime};
+
+/// A subscriber may have a message this long before a replicated stream does.
+const STORING: Duration = Duration::from_millis(250);
 
 /// Where a subject's messages are read from.
 #[derive(Clone, PartialEq)]
@@ -17,6 +21,8 @@ pub enum Source {
     Stream(Keeper),
     /// The consumer of this wider subject, since a work queue gives a message to only one.
     Wider(Subject),
+    /// Nowhere: a work queue gives some of its messages to the consumer of this other subject.
+    Clash(Subject),
     /// No stream keeps the subject.
     Live,
 }
@@ -32,30 +38,54 @@ pub struct Keeper {
 
 pub type Sources = HashMap<Subject, Source>;
 
+fn keeps(stream: &Info, subject: &Subject) -> bool {
+    stream.config.subjects.iter().any(|kept| subject.is_within(kept))
+}
+
 impl Nats {
     pub async fn sources(&self, subjects: &[Subject]) -> Result<Sources> {
         if subjects.is_empty() {
             return Ok(Sources::new());
         }
         let streams: Vec<_> = self.jetstream.streams().try_collect().await?;
-        let source = |subject: &Subject| {
-            let keeps = |kept: &[String], it: &Subject| kept.iter().any(|kept| it.is_within(kept));
-            let Some(stream) = streams.iter().find(|it| keeps(&it.config.subjects, subject)) else {
-                return Source::Live;
+        // A subject comes after all that cover it, and otherwise keeps its place.
+        let mut in_order: Vec<_> = subjects.iter().collect();
+        in_order.sort_by_cached_key(|it| {
+            subjects.iter().filter(|other| it.is_within(other.as_str())).count()
+        });
+        let (mut sources, mut from_queues) = (Sources::new(), Vec::<&Subject>::new());
+        for subject in in_order {
+            let Some(stream) = streams.iter().find(|it| keeps(it, subject)) else {
+                sources.insert(subject.clone(), Source::Live);
+                continue;
             };
-            let is_work_queue = stream.config.retention == RetentionPolicy::WorkQueue;
-            let wider = subjects.iter().find(|other| {
-                is_work_queue
-                    && *other != subject
-                    && subject.is_within(other.as_str())
-                    && keeps(&stream.config.subjects, other)
-            });
-            let (name, created) = (stream.config.name.clone(), stream.created.to_string());
-            wider
-                .cloned()
-                .map_or(Source::Stream(Keeper { name, created, is_work_queue }), Source::Wider)
-        };
-        Ok(subjects.iter().map(|subject| (subject.clone(), source(subject))).collect())
+            // No two streams keep the same subject, so one that overlaps is in the same queue.
+            let source = match from_queues.iter().find(|other| subject.overlaps(other.as_str())) {
+                Some(&other) if subject.is_within(other.as_str()) => Source::Wider(other.clone()),
+                Some(&other) => Source::Clash(other.clone()),
+                None => {
+                    let is_work_queue = stream.config.retention == RetentionPolicy::WorkQueue;
+                    from_queues.extend(is_work_queue.then_some(subject));
+                    let (name, created) = (stream.config.name.clone(), stream.created.to_string());
+                    Source::Stream(Keeper { name, created, is_work_queue })
+                }
+            };
+            sources.insert(subject.clone(), source);
+        }
+        Ok(sources)
+    }
+
+    /// `None` unless a stream keeps all of `subject`. Otherwise its first message there, if it has one.
+    pub async fn first_kept(&self, subject: &Subject) -> Option<Option<StreamMessage>> {
+        let name = self.jetstream.stream_by_subject(subject.as_str()).await.ok()?;
+        let stream = self.jetstream.get_stream(name).await.ok();
+        let stream = stream.filter(|stream| keeps(stream.cached_info(), subject))?;
+        let first = || stream.get_first_raw_message_by_subject(subject.as_str(), 1);
+        if let Ok(message) = first().await {
+            return Some(Some(message));
+        }
+        tokio::time::sleep(STORING).await;
+        Some(first().await.ok())
     }
 
     fn listener_name(&self, subject: &str) -> String {
@@ -130,11 +160,6 @@ impl Nats {
                 obstacle = Some(format!(
                     "the work queue {queue} gives these messages to the consumer {name}; react to \
                      another subject, or remove it with `nats consumer rm {queue} {name}`"
-                ));
-            } else if filter != subject.as_str() && subject.overlaps(filter) {
-                obstacle = Some(format!(
-                    "the work queue {queue} gives some of these messages to `{filter}`; react to \
-                     subjects that do not overlap, or to one that covers both"
                 ));
             }
         }
