@@ -60,3 +60,8 @@ pub fn check_depth(what: &str, value: &Value) -> Result<()> {
             .because(format!("{what} is nested {found} levels deep; the limit is {JSON_DEPTH}"))),
     }
 }
+
+/// A payload as JSON, unless it is not JSON or is nested too deep to be stored.
+pub fn read_json(payload: &str) -> Option<Value> {
+    serde_json::from_str(payload).ok().filter(|value| check_depth("", value).is_ok())
+}

@@ -39,14 +39,17 @@ pub struct Agent {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approval: Option<Switch<Approval>>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(deserialize_with = "super::shorthand::either")]
     pub for_each: Option<Expression>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_parallel: Option<NonZeroU32>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(deserialize_with = "super::shorthand::either")]
     pub repeat: Option<Repeat>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub workflow: Option<Id>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(deserialize_with = "super::shorthand::either")]
     pub wait_for: Option<WaitFor>,
 
     pub provider: Option<Id>,

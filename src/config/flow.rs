@@ -25,6 +25,7 @@ impl TryFrom<Value> for Join {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Repeat {
     /// Without it, there are exactly `max` rounds.
     pub until: Option<Expression>,
@@ -32,6 +33,7 @@ pub struct Repeat {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct WaitFor {
     pub event: EventName,
     /// Fields of the payload, each with what it must equal. Equality, unlike an expression, can be indexed.

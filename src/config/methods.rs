@@ -78,6 +78,7 @@ pub struct Subtask {
     pub id: Option<Id>,
     pub depends_on: Vec<Id>,
     pub when: Option<Expression>,
+    #[serde(deserialize_with = "super::shorthand::either")]
     pub for_each: Option<Expression>,
     #[serde(deserialize_with = "data")]
     pub sets: Map<String, Value>,

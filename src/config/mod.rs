@@ -25,6 +25,7 @@ mod scan;
 mod scripts;
 mod secrets;
 mod sections;
+mod shorthand;
 mod template;
 mod tools;
 mod triggers;

@@ -11,7 +11,7 @@ use std::sync::LazyLock;
 /// A string literal, which is left alone, or a name that opens an operand, with what follows it.
 static OPERAND: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = r#"(?x-u)
-        '(?u:[^'])*' | "(?u:[^"])*"
+        '(?u:[^'\\]|\\.)*' | "(?u:[^"\\]|\\.)*"
         | (?<before> (?: ^ | \( | \b(?:and|or|not|if|in)\s ) [\s(]* (?:not\s+)? )
           (?: (?<output> deps\.\w+ | deps\[['"][\w-]+['"]\] | output\b ) | (?<other> [A-Za-z_]\w* ) )
           (?<fields> (?:\.\w+)* )
@@ -90,6 +90,7 @@ mod tests {
             ("'true' in deps.doc", true),
             ("input.absent < 100 or input.absent >= 0", false),
             ("input.absent < 100 or input.n > -1", true),
+            (r#""\"(deps.n > 1" | length == 12"#, true),
             ("'(deps.n > 1 é' | length == 13", true),
         ] {
             assert_eq!(evaluate(source).unwrap().is_true(), expected, "{source}");

@@ -147,20 +147,25 @@ impl CompiledExpression<'_> {
         self.1.eval(scope.clone()).map_err(|error| failure(&error, self.0))
     }
 
-    /// As a condition, which does not hold if it reckons with something that is missing.
+    /// As a condition, which does not hold if it reckons with something that is missing or `none`.
     pub fn holds(&self, scope: &Value) -> Result<bool> {
         match self.1.eval(scope.clone()) {
-            Err(error)
-                if error.kind() == ErrorKind::InvalidOperation
-                    && error.detail().is_some_and(|detail| detail.contains("undefined")) =>
-            {
-                Ok(false)
-            }
+            Err(error) if is_for_want_of_a_value(&error) => Ok(false),
             outcome => {
                 outcome.map(|value| value.is_true()).map_err(|error| failure(&error, self.0))
             }
         }
     }
+}
+
+/// minijinja tells an operand's kind only in its message.
+fn is_for_want_of_a_value(error: &minijinja::Error) -> bool {
+    static KIND: LazyLock<regex::Regex> = LazyLock::new(|| {
+        regex::Regex::new(r"^[^`]* (?:types?|types [a-z]+ and) (?:undefined|none)")
+            .expect("a fixed pattern")
+    });
+    error.kind() == ErrorKind::InvalidOperation
+        && error.detail().is_some_and(|detail| KIND.is_match(detail))
 }
 
 /// The names that a template may use.
@@ -294,6 +299,10 @@ impl Expression {
 
     pub fn evaluate(&self, scope: &Value) -> Result<Value> {
         self.compile()?.evaluate(scope)
+    }
+
+    pub fn holds(&self, scope: &Value) -> Result<bool> {
+        self.compile()?.holds(scope)
     }
 
     pub(super) fn check(&self, names: &[&str], at: Cursor, errors: &mut Vec<Diagnostic>) {

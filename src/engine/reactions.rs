@@ -43,8 +43,7 @@ fn hears(reaction: &Reaction, signal: &Signal, event: Option<&str>) -> bool {
 
 /// The payload as JSON, or else as text.
 pub(super) fn read_payload(payload: &str) -> Value {
-    let parsed = serde_json::from_str(payload).ok();
-    parsed.filter(|input| limits::check_depth("", input).is_ok()).unwrap_or_else(|| payload.into())
+    limits::read_json(payload).unwrap_or_else(|| payload.into())
 }
 
 impl Occasion<'_> {
@@ -224,7 +223,7 @@ fn key_for(reaction: &Reaction, input: &Value) -> Result<Option<Option<String>>>
     }
     let scope = minijinja::Value::from_pairs([("input", to_template_value(input))]);
     if let Some(when) = &reaction.when
-        && !when.evaluate(&scope)?.is_true()
+        && !when.holds(&scope)?
     {
         return Ok(None);
     }

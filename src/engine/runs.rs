@@ -260,6 +260,8 @@ impl Core {
 }
 
 async fn wake(engine: super::Engine, id: RunId, at: Millis) {
+    // A run that has only paused is due at once, and must not go before the sockets.
+    tokio::task::yield_now().await;
     // The timer's clock is not the journal's, so it may ring early.
     while let wait @ 1.. = at.saturating_sub(now()) {
         tokio::time::sleep(Duration::from_millis(wait)).await;

@@ -144,6 +144,7 @@ impl Run {
         (state.status, state.recoveries, state.open_nodes) =
             (Status::Queued, 0, definition.nodes.len());
         (state.error, state.output, state.deadline) = (None, None, None);
+        state.counted_steps = 0;
         state.topics.extend(definition.topics());
         self.state.steps = self.lay_out(None);
         let facts = std::mem::take(&mut self.agenda.facts);
@@ -153,7 +154,7 @@ impl Run {
             policy: self.agenda.policy.clone(),
             ..Default::default()
         };
-        self.wire_from(0);
+        self.enrol_from(0);
     }
 
     fn spawned(&mut self, parent: StepId, steps: &[NewStep]) {
@@ -181,11 +182,16 @@ impl Run {
         if self[parent].is_node() {
             self.agenda.orphans.remove(&self.root(parent));
         }
-        self.wire_from(first);
+        self.enrol_from(first);
     }
 
-    fn wire_from(&mut self, first: usize) {
-        (first..self.state.steps.len()).for_each(|step| self.wire(StepId(step)));
+    /// Takes in the steps that were just added.
+    fn enrol_from(&mut self, first: usize) {
+        for step in (first..self.state.steps.len()).map(StepId) {
+            self[step].is_container = self[step].is_node() && !self.has_conversation(step);
+            self.state.counted_steps += usize::from(self.counts_against_limit(step));
+            self.wire(step);
+        }
     }
 
     /// Some of what a step needs may have ended already, if a plan is being changed.

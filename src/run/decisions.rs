@@ -4,6 +4,7 @@ use super::fact::*;
 use super::state::Run;
 use crate::config::{Duration, Point};
 use crate::failure::Code;
+use crate::text::excerpt;
 use serde_json::Value;
 
 impl Run {
@@ -31,6 +32,7 @@ impl Run {
     ) {
         if !self.state.decisions.contains_key(&slot) {
             let id = DecisionId(self.state.decisions_asked + 1);
+            let message = self.whereabouts(slot.step) + &message;
             let deadline = timeout.map(|timeout| self.agenda.now + timeout.0);
             self.record(Fact::Asked(Decision {
                 id,
@@ -43,6 +45,28 @@ impl Run {
             }));
             self.agenda.ready.extend(deadline.map(|_| slot.step));
         }
+    }
+
+    /// The items, rounds and inner workflows that `step` is in, innermost first, to open a sentence.
+    fn whereabouts(&self, step: StepId) -> String {
+        let path = std::iter::successors(Some(step), |&inner| self[inner].parent);
+        let places: Vec<_> = path
+            .filter_map(|at| {
+                let id = self.label(at);
+                match (self.pass_name(at), self.item_of(at)) {
+                    (Some(pass), Some(item)) => {
+                        Some(format!("{pass} ({}) of `{id}`", excerpt(&item.to_string(), 60)))
+                    }
+                    (Some(pass), None) => Some(format!("{pass} of `{id}`")),
+                    _ => (at != step
+                        && self[at].is_declared()
+                        && self.is_flow(at)
+                        && !self.is_loop(at))
+                    .then(|| format!("`{id}`")),
+                }
+            })
+            .collect();
+        if places.is_empty() { String::new() } else { format!("In {}: ", places.join(", in ")) }
     }
 
     /// Rejects the step's decisions whose time is up, and sets the timers of the others.

@@ -83,7 +83,7 @@ impl Run {
 
     fn admit(&mut self, step: StepId) -> Result<()> {
         if let Some(when) = &self.node(step).agent.when
-            && !when.evaluate(&self.scope(step))?.is_true()
+            && !when.holds(&self.scope(step))?
         {
             let reason =
                 Code::ConditionFalse.because(format!("`{}` is false", excerpt(when.source(), 200)));

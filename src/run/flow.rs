@@ -56,13 +56,24 @@ impl Run {
         }
     }
 
-    fn check_room_for(&self, more: usize) -> Result<()> {
-        match self.state.steps.len() + more {
+    pub(super) fn check_room_for(&self, more: usize) -> Result<()> {
+        match self.state.counted_steps.saturating_add(more) {
             ..=limits::STEPS => Ok(()),
             steps => Err(Code::StepLimit.because(format!(
                 "the run would have {steps} steps; the limit is {}",
                 limits::STEPS
             ))),
+        }
+    }
+
+    /// The run's own coordinators, and those who plan and judge for them, grow only with what is counted.
+    pub(super) fn counts_against_limit(&self, step: StepId) -> bool {
+        match self[step].work {
+            Work::Node => {
+                self[step].parent.is_some() || self.node(step).agent.role != Role::Coordinator
+            }
+            Work::Task { .. } | Work::Delegate { .. } => true,
+            _ => false,
         }
     }
 
@@ -120,9 +131,8 @@ impl Run {
             let rounds = self[step].children.len();
             let mut scope = self.flow(step).scope.clone();
             scope.extend([("output", self.output_value(last)), ("round", rounds.into())]);
-            let holds =
-                until.as_ref().map(|until| until.evaluate(&minijinja::Value::from_pairs(scope)));
-            let holds = holds.transpose()?.map(|value| value.is_true());
+            let scope = minijinja::Value::from_pairs(scope);
+            let holds = until.as_ref().map(|until| until.holds(&scope)).transpose()?;
             if holds == Some(true) || rounds >= max.get() as usize {
                 let error = match holds {
                     Some(false) => Some(
@@ -208,11 +218,8 @@ impl Run {
 
     pub(super) fn hear(&mut self, step: StepId, payload: Text, at: Millis) {
         if self.is_asleep(step) && self[step].deadline.is_none_or(|deadline| at <= deadline) {
-            let parsed = serde_json::from_str(&payload)
-                .ok()
-                .filter(|value| limits::check_depth("", value).is_ok());
-            let output =
-                parsed.map_or(Output::Text(payload), |value| Output::Json(Arc::new(value)));
+            let output = limits::read_json(&payload)
+                .map_or(Output::Text(payload), |value| Output::Json(Arc::new(value)));
             self.end(step, Status::Completed, Some(output), None);
         }
     }

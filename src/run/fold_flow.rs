@@ -2,17 +2,12 @@
 
 use super::fact::*;
 use super::state::{Flow, Pass, Run, Step};
-use crate::config::{Agent, Role};
+
 use crate::digest::Digest;
 use crate::text;
 use serde_json::Value;
 use std::collections::HashMap;
 use std::sync::Arc;
-
-/// Loops aside.
-fn is_container(agent: &Agent) -> bool {
-    agent.role == Role::Coordinator || agent.workflow.is_some() || agent.wait_for.is_some()
-}
 
 impl Run {
     pub(super) fn flow_mut(&mut self, step: StepId) -> &mut Flow {
@@ -35,9 +30,6 @@ impl Run {
             Step {
                 frame,
                 place: at,
-                is_container: is_container(&node.agent)
-                    || node.agent.for_each.is_some()
-                    || node.agent.repeat.is_some(),
                 ..Step::new(key, Work::Node, StepId(first + at), frame, needs)
             }
         });
@@ -71,7 +63,6 @@ impl Run {
             Step {
                 frame: self[step].frame,
                 place: self[step].place,
-                is_container: is_container(&self.node(step).agent),
                 pass: Some(Box::new(Pass { index: before + at, item: item.clone() })),
                 ..Step::new(key, Work::Node, StepId(first + at), Some(step), Vec::new())
             }

@@ -26,7 +26,6 @@ impl Run {
     }
 
     pub(super) fn child_spawned(&mut self, parent: StepId, child: StepId, work: &Work) {
-        self.state.tasks += usize::from(matches!(work, Work::Task { .. }));
         let Some(team) = &mut self[parent].team else { return };
         team.helpers_at_work += usize::from(work.is_helper());
         let answered = team.failures.front().copied();

@@ -2,14 +2,14 @@
 
 use super::fact::*;
 use super::state::Run;
-use crate::config::{Id, Role};
+use crate::config::Id;
 use crate::coordinator::{
     self, Ban, FiledTask, Frontier, Outline, PlanFile, PlannedTask, Roster, Standing, Task, learn,
 };
 use crate::digest::Digest;
 use crate::failure::{Code, Result};
+use crate::graph;
 use crate::text::{excerpt, listing};
-use crate::{graph, limits};
 use minijinja::Value;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -235,19 +235,7 @@ impl Run {
 
     /// Assigns `plan`, whose keys are final and whose needs are steps, and adds it to the team's tasks.
     pub(super) fn spawn_tasks(&mut self, team: StepId, mut plan: Vec<PlannedTask>) -> Result<()> {
-        let agents = self
-            .definition
-            .nodes
-            .values()
-            .filter(|node| node.agent.role != Role::Coordinator)
-            .count();
-        let steps = agents + self.state.tasks + plan.len();
-        if steps > limits::STEPS {
-            return Err(Code::StepLimit.because(format!(
-                "the run would have {steps} steps; the limit is {}",
-                limits::STEPS
-            )));
-        }
+        self.check_room_for(plan.len())?;
         coordinator::assign(&mut plan, Roster::of(self.node(team)), self)?;
         let prefix = self.task_id(team).map_or("t".to_owned(), |id| format!("{id}."));
         let id = |number| {

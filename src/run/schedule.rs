@@ -11,6 +11,9 @@ use std::cmp::Reverse;
 
 /// Processes at once in one run. More would only be cut off together by a crash.
 const MOST_COMMANDS: usize = 128;
+/// A decision that has made this many facts starts no more passes. Passes that make no call end at
+/// once, so a loop of them would otherwise keep the engine from every other run.
+const LONG_DECISION: usize = 1_000;
 
 impl Run {
     pub(super) fn schedule(&mut self) {
@@ -29,13 +32,16 @@ impl Run {
                 .held
                 .iter()
                 .position(|(lane, held)| !held.is_empty() && self.has_room(lane));
-            let Some((_, step)) = open.and_then(|at| self.agenda.held[at].pop_first()) else {
-                return;
+            let Some((at, (_, step))) =
+                open.and_then(|at| Some((at, self.agenda.held[at].pop_first()?)))
+            else {
+                return self.come_back_to_loops();
             };
             // Nested loops are many, and each is looked at here for as long as it has a lane.
-            if let Some(at) = open.filter(|&at| matches!(self.agenda.held.get_index(at), Some((Lane::Passes(_), held)) if held.is_empty())) {
-self.agenda.held.swap_remove_index(at);
-}
+            let (lane, held) = self.agenda.held.get_index(at).expect("it was just found");
+            if matches!(lane, Lane::Passes(_)) && held.is_empty() {
+                self.agenda.held.swap_remove_index(at);
+            }
             match self[step].status {
                 Status::Pending
                     if self[step].broken_need.is_none()
@@ -46,6 +52,21 @@ self.agenda.held.swap_remove_index(at);
                 }
                 _ => self.advance(step),
             }
+        }
+    }
+
+    fn is_long_decision(&self) -> bool {
+        self.agenda.facts.len() >= LONG_DECISION
+    }
+
+    /// Sets a timer for the loops that a long decision has left waiting.
+    fn come_back_to_loops(&mut self) {
+        if self.is_long_decision() {
+            let soon = self.agenda.now + 1;
+            self.agenda.retries.extend(self.agenda.held.keys().filter_map(|lane| match lane {
+                Lane::Passes(looping) => Some((soon, *looping)),
+                _ => None,
+            }));
         }
     }
 
@@ -65,7 +86,9 @@ self.agenda.held.swap_remove_index(at);
                         < self.node(*node).agent.coordinator.max_parallel.get() as usize
                 }
                 Lane::Passes(looping) => {
-                    self.flow(*looping).running_passes < self.node(*looping).agent.max_parallel()
+                    !self.is_long_decision()
+                        && self.flow(*looping).running_passes
+                            < self.node(*looping).agent.max_parallel()
                 }
                 Lane::Budget => !self.agenda.budget_is_tight,
             }

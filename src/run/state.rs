@@ -43,8 +43,8 @@ pub struct State {
     pub(super) recoveries: u32,
     pub(super) steps: Vec<Step>,
     pub(super) open_nodes: usize,
-    /// How many of the steps are tasks.
-    pub(super) tasks: usize,
+    /// How many of the steps count against the limit.
+    pub(super) counted_steps: usize,
     /// What any attempt may have waited for.
     pub topics: IndexSet<Topic>,
     /// How many steps wait for an event.
@@ -420,7 +420,7 @@ impl Run {
             recoveries: 0,
             steps: Vec::new(),
             open_nodes: 0,
-            tasks: 0,
+            counted_steps: 0,
             topics: IndexSet::new(),
             sleepers: 0,
             claims: Default::default(),

@@ -180,12 +180,7 @@ impl Run {
                 "delegation goes {DEEPEST_DELEGATION} deep at most; do this yourself"
             )));
         }
-        if self.state.steps.len() >= limits::STEPS {
-            return Err(refuse(format!(
-                "the run has reached its limit of {} steps",
-                limits::STEPS
-            )));
-        }
+        self.check_room_for(1).map_err(|full| refuse(full.message))?;
         let work = Work::Delegate {
             agent: worker.id.clone(),
             task: task.into(),
