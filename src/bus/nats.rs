@@ -94,8 +94,11 @@ impl Settings {
         if let Some(token) = self.nats_token.clone() {
             options = options.token(token);
         }
-        if let Some(seed) = self.nats_nkey.clone() {
-            options = options.nkey(seed);
+        if let Some(seed) = self.nats_nkey.as_deref().map(str::trim) {
+            if nkeys::KeyPair::from_seed(seed).is_err() {
+                bail!("--nats-nkey is not an NKey seed; a user's begins with SU");
+            }
+            options = options.nkey(seed.to_owned());
         }
         // The client's own error does not say which file it missed.
         for path in [&self.nats_ca, &self.nats_cert, &self.nats_key].into_iter().flatten() {
