@@ -103,3 +103,8 @@ pub fn shortened(text: &str, limit: usize) -> Cow<'_, str> {
 pub fn estimate_tokens(bytes: usize) -> u64 {
     bytes.div_ceil(4) as u64
 }
+
+/// The name that a variant with no fields has in JSON.
+pub fn word(variant: &impl Serialize) -> String {
+    json(variant).replace('"', "")
+}

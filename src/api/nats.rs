@@ -7,6 +7,7 @@ use crate::digest::Digest;
 use crate::engine::{Engine, Event, Fire};
 use crate::failure::{Code, Failure};
 use crate::run::{Chain, RunId};
+use crate::traceparent::Traceparent;
 use crate::{limits, text};
 use anyhow::{Result, anyhow, bail};
 use async_nats::Subscriber;
@@ -247,10 +248,15 @@ fn header<'m>(message: &'m async_nats::Message, name: &str) -> Option<&'m str> {
 /// The chain that the headers name, or else a new one.
 fn chain_of(message: &async_nats::Message, receipt: Option<Digest>) -> Chain {
     let root = header(message, header::ROOT).and_then(|root| root.parse().ok());
-    match root.zip(header(message, header::HOPS).and_then(|hops| hops.parse().ok())) {
-        Some((root, hops)) => Chain { root: RunId(root), hops },
+    let chain = match root.zip(header(message, header::HOPS).and_then(|hops| hops.parse().ok())) {
+        Some((root, hops)) => Chain::new(RunId(root), hops),
         None => Event::first_of_chain(receipt),
-    }
+    };
+    Chain { traceparent: traceparent_of(message), ..chain }
+}
+
+fn traceparent_of(message: &async_nats::Message) -> Option<Traceparent> {
+    Traceparent::read(header(message, Traceparent::HEADER)?)
 }
 
 fn read_payload(message: &async_nats::Message) -> Result<String, Failure> {
@@ -282,5 +288,5 @@ fn read_fire(message: &async_nats::Message) -> Result<Fire, Failure> {
         parsed => Fire { input: parsed.unwrap_or_default(), goal: Some(text), ..Fire::default() },
     };
     header(message, header::KEY).map(|key| fire.set_key(key.to_owned())).transpose()?;
-    Ok(fire)
+    Ok(Fire { traceparent: traceparent_of(message), ..fire })
 }

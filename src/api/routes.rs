@@ -6,6 +6,7 @@ use crate::digest::Digest;
 use crate::engine::{Answer, Engine, Event, Filter, Fire, Local, Selection};
 use crate::failure::{Code, Failure, Result};
 use crate::run::RunId;
+use crate::traceparent::Traceparent;
 use crate::{limits, text};
 use axum::Router;
 use axum::body::{Body, HttpBody};
@@ -27,6 +28,7 @@ pub const POSITION: &str = "lattice-position";
 pub(super) fn common() -> Router<Engine> {
     Router::new()
         .route("/healthz", get(health))
+        .route("/metrics", get(metrics))
         .route(&format!("{}{{name}}", webhooks::PATH), post(webhooks::receive))
         .route("/v1/fire/{target}", post(fire))
         .route("/v1/events", get(streams::subjects))
@@ -155,6 +157,11 @@ async fn health(State(engine): State<Engine>) -> Result<Response> {
     engine.health().map(|()| json(StatusCode::OK, r#"{"status":"ok"}"#))
 }
 
+async fn metrics(State(engine): State<Engine>) -> Response {
+    ([("content-type", "text/plain; version=0.0.4; charset=utf-8")], engine.metrics().await)
+        .into_response()
+}
+
 async fn fire(
     State(engine): State<Engine>,
     Path(target): Path<String>,
@@ -195,6 +202,7 @@ async fn admit(
         fire.set_key(key)?;
     }
     (fire.receipt, fire.detached) = (receipt(&headers), flags.detach);
+    fire.traceparent = Traceparent::in_headers(&headers);
     let (answer, since) = engine.fire(target, fire, flags.wait).await?;
     Ok((
         [(POSITION, since)],
@@ -209,11 +217,12 @@ async fn emit(
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response> {
-    let event = Event::outside(
+    let mut event = Event::outside(
         &name,
         read_text("the payload", body, limits::PAYLOAD_BYTES).await?,
         receipt(&headers),
     )?;
+    event.chain.traceparent = Traceparent::in_headers(&headers);
     let root = event.chain.root;
     let runs = engine.emit(event).await?;
     Ok(json(StatusCode::ACCEPTED, json!({"event": name, "root": root, "runs": runs}).to_string()))

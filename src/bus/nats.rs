@@ -280,6 +280,9 @@ impl Nats {
                 headers.insert(header::EVENT_ID, message.id.as_str());
                 headers.insert(header::ROOT, chain.root.to_string());
                 headers.insert(header::HOPS, chain.hops.to_string());
+                if let Some(context) = chain.traceparent {
+                    headers.insert(crate::traceparent::Traceparent::HEADER, context.to_string());
+                }
             }
             if !self.fits(&message.payload) {
                 let (path, stand_in) = self.reference(&message.id, &message.payload);

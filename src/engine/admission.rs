@@ -32,6 +32,8 @@ pub struct Fire {
     /// Without a daemon nobody would stay for the run, so it is only queued.
     #[serde(skip)]
     pub detached: bool,
+    #[serde(skip)]
+    pub traceparent: Option<crate::traceparent::Traceparent>,
 }
 
 #[derive(Default, Deserialize)]
@@ -227,6 +229,7 @@ impl Core {
             input: fire.input,
             key: fire.key,
             mode: fire.mode,
+            traceparent: fire.traceparent,
             plan: plan.map(Arc::new),
             variant: (coordinator.is_some() || *only_plan).then(|| {
                 Digest::of([

@@ -7,6 +7,7 @@ use crate::run::{
 };
 use crate::text::shortened;
 use crate::tool::{self, Site};
+use crate::traceparent::Traceparent;
 use crate::{limits, model};
 use std::sync::Mutex;
 use tokio::task::AbortHandle;
@@ -47,7 +48,8 @@ impl Core {
                 scrubbed(edited.map(|text| Outcome::Printed(text.into())), engine.secrets());
             return self.drive_live(id, Input::Result(call, outcome));
         }
-        let task = Task::spawn(async move {
+        let context = self.observer.context_of(&live.run, call);
+        let task = Task::spawn(Traceparent::around(context, async move {
             let outcome = match effect {
                 Effect::Model(request) => engine.call_model(&request, &today, id, call).await,
                 // Boxed, so that the common call's future stays small.
@@ -57,7 +59,7 @@ impl Core {
             let mut core = engine.lock();
             core.live.get_mut(&id).and_then(|live| live.calls.remove(&call.attempt));
             core.drive_live(id, Input::Result(call, outcome));
-        });
+        }));
         live.calls.insert(call.attempt, task);
     }
 

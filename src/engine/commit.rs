@@ -32,9 +32,11 @@ pub(super) async fn run(engine: Engine) {
         let outcome = match sealed {
             Ok((_, batch)) if batch.is_empty() => Ok(()),
             Ok((store, batch)) => {
-                let (done, written) = oneshot::channel();
+                let ((done, written), began) = (oneshot::channel(), std::time::Instant::now());
                 let _ = writer.send((store, batch, done));
-                written.await.unwrap_or_else(|_| {
+                let written = written.await;
+                engine.lock().observer.metrics.committed(began.elapsed());
+                written.unwrap_or_else(|_| {
                     Err(Code::StoreFailed.because("the store's writer has stopped"))
                 })
             }

@@ -28,7 +28,7 @@ impl Event {
 
     /// For a message that no run caused. Every delivery of it begins the same chain.
     pub fn first_of_chain(receipt: Option<Digest>) -> Chain {
-        Chain { root: RunId(receipt.map_or_else(uuid::Uuid::now_v7, Digest::as_uuid)), hops: 1 }
+        Chain::new(RunId(receipt.map_or_else(uuid::Uuid::now_v7, Digest::as_uuid)), 1)
     }
 
     fn subject(&self, prefix: &str) -> String {

@@ -92,7 +92,7 @@ impl Core {
             .into(),
             ..Agent::default()
         };
-        let chain = Chain { root: RunId(Uuid::now_v7()), hops: 0 };
+        let chain = Chain::new(RunId(Uuid::now_v7()), 0);
         let request = Request {
             target: mind.agent,
             as_agent: true,

@@ -10,6 +10,7 @@ mod chores;
 mod commit;
 mod events;
 mod memory;
+mod observe;
 mod outbox;
 mod queries;
 mod reactions;
@@ -94,6 +95,7 @@ type Action = Box<dyn FnOnce(&mut Core, Result<(), &Failure>) + Send>;
 struct Core {
     engine: Weak<Shared>,
     journal: Journal,
+    observer: observe::Observer,
     after_commit: Vec<Action>,
     lattice: Arc<Lattice>,
     policy: Arc<Policy>,
@@ -207,6 +209,7 @@ impl Engine {
             courier_left: Notify::new(),
             call_landed: Notify::new(),
         }));
+        engine.lock().observer.trace(&engine.0.secrets);
         tokio::spawn(commit::run(engine.clone()));
         Ok(engine)
     }
@@ -241,6 +244,7 @@ impl Engine {
         self.see_couriers_off().await;
         // If this cannot be written, the next start finds what a crash would have left.
         let _ = self.transact(Core::suspend).await;
+        self.send_last_spans().await;
         let mut core = self.lock();
         core.closed = true;
         core.abandon(leaving());
@@ -286,6 +290,7 @@ impl Core {
         Core {
             engine,
             journal,
+            observer: Default::default(),
             after_commit: Vec::new(),
             lattice: Arc::default(),
             policy: Arc::new(Policy { is_incomplete: true, ..Policy::default() }),

@@ -33,7 +33,8 @@ impl Core {
         check_repeatable(&old)?;
         self.check_queue()?;
         // The key goes on meaning the old run, and it is a person who starts this one.
-        let request = Request { key: None, cause: None, ..Request::clone(&old.request) };
+        let request =
+            Request { key: None, cause: None, traceparent: None, ..Request::clone(&old.request) };
         let today = self.definition_for(&request, &Local::default())?;
         let legacy = old.bequeath(&today, from)?;
         let name = name_of(&request).filter(|_| !request.as_agent);

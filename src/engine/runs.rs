@@ -143,6 +143,7 @@ impl Core {
                 _ => {}
             }
         }
+        self.observe(run, record);
         self.journal.append(run, record);
         let calls: Vec<_> = record.calls(run.state.position).collect();
         if !calls.is_empty() {

@@ -122,7 +122,7 @@ impl Core {
             target: schedule.workflow.clone(),
             goal: goal.unwrap_or(&schedule.id).into(),
             input: json!({"scheduled_at": time}),
-            cause: Some(Cause::new(&name, Chain { root: RunId(receipt.as_uuid()), hops: 0 })),
+            cause: Some(Cause::new(&name, Chain::new(RunId(receipt.as_uuid()), 0))),
             ..Request::default()
         };
         match self.started_for(&request, Some(receipt))? {

@@ -5,6 +5,7 @@ use crate::bus::{Nats, header};
 use crate::config::Id;
 use crate::failure::{Code, Result};
 use crate::run::{CallError, Caller, Trouble};
+use crate::traceparent::Traceparent;
 use async_nats::HeaderMap;
 use serde_json::{Value, json};
 use std::sync::Arc;
@@ -111,6 +112,9 @@ async fn request(
 ) -> Result<String, CallError> {
     headers.insert(header::RUN, caller.run.to_string());
     headers.insert(header::IDEMPOTENCY_KEY, caller.key.to_string());
+    if let Some(context) = Traceparent::current() {
+        headers.insert(Traceparent::HEADER, context);
+    }
     timeout(caller.timeout.into(), nats.request(subject, headers, body)).await.unwrap_or_else(
         |_| {
             let message = format!("{subject} did not reply in {}", caller.timeout);

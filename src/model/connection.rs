@@ -5,6 +5,7 @@ use super::gate::{Gate, Gates};
 use crate::config::{Duration, Egress, Id, Protocol, Provider, Secrets};
 use crate::failure::Code;
 use crate::run::{CallError, Trouble};
+use crate::traceparent::Traceparent;
 use crate::web;
 use reqwest::{Response, Url};
 use serde_json::Value;
@@ -80,7 +81,7 @@ impl<'a> Connection<'a> {
             (Some(key), Protocol::Gemini) => request.header("x-goog-api-key", key),
             (Some(key), Protocol::Ollama | Protocol::Openai) => request.bearer_auth(key),
         };
-        let response = request.send().await.map_err(errors::transport)?;
+        let response = Traceparent::pass_on(request).send().await.map_err(errors::transport)?;
         if response.status().is_success() {
             Ok(response)
         } else {

@@ -50,8 +50,8 @@ impl Run {
     pub(super) fn apply(&mut self, fact: &Fact, at: Millis) {
         match fact {
             Fact::Created(_) => {}
-            Fact::Opened { definition } => self.opened(*definition),
             Fact::Inherited(legacy) => self.inherited(legacy),
+            Fact::Opened { definition } => self.opened(*definition, at),
             Fact::Received(receipt) => self.state.receipts.push(*receipt),
             Fact::Began { deadline } => {
                 (self.state.status, self.state.deadline) = (Status::Running, *deadline)
@@ -136,8 +136,9 @@ impl Run {
         self.state.active_at = at;
     }
 
-    fn opened(&mut self, digest: Digest) {
+    fn opened(&mut self, digest: Digest, at: Millis) {
         let (state, definition) = (&mut self.state, &self.definition);
+        (state.opened_at, state.opened_position) = (at, state.position);
         state.resumed = !state.steps.is_empty();
         state.past.absorb(std::mem::take(&mut state.steps));
         state.definitions.insert(digest);

@@ -177,7 +177,7 @@ impl Record {
         })
     }
 
-    pub(super) fn positions(&self, end: u64) -> impl Iterator<Item = (u64, &Fact)> {
+    pub fn positions(&self, end: u64) -> impl Iterator<Item = (u64, &Fact)> {
         (end - self.facts.len() as u64..).zip(&self.facts)
     }
 }

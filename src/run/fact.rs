@@ -7,6 +7,7 @@ use crate::coordinator::{Frontier, PlanFile, Task};
 use crate::digest::Digest;
 use crate::failure::Failure;
 use crate::text::Text;
+use crate::traceparent::Traceparent;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use std::borrow::Cow;
@@ -251,6 +252,8 @@ pub struct Request {
     /// Of whatever else made this fire's definition differ from the files'.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub variant: Option<Digest>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub traceparent: Option<Traceparent>,
 }
 
 /// What started a run that nobody fired.
@@ -278,6 +281,15 @@ pub struct Chain {
     /// The run that began the chain, or an id for the outside event that did.
     pub root: RunId,
     pub hops: u32,
+    /// The span of whoever began the chain from outside.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub traceparent: Option<Traceparent>,
+}
+
+impl Chain {
+    pub fn new(root: RunId, hops: u32) -> Chain {
+        Chain { root, hops, traceparent: None }
+    }
 }
 
 /// Of runs and steps. Only a run is `queued`, and only a step `pending` or `skipped`.

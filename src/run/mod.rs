@@ -4,6 +4,7 @@
 //! state by `apply` as it is made, and [`Run::replay`] is `apply` alone, so running and resuming are
 //! one code path. What remains to be done follows from the state.
 
+mod activity;
 mod agenda;
 mod apply;
 mod brief;
@@ -41,6 +42,7 @@ mod tools;
 mod verify;
 mod view;
 
+pub use activity::{Callee, ModelUse};
 pub use decide::Input;
 pub use effect::*;
 pub use fact::*;

@@ -29,6 +29,9 @@ pub struct State {
     /// How many facts there have been.
     pub position: u64,
     pub created_at: Millis,
+    /// When, and at which fact, this attempt was opened.
+    pub opened_at: Millis,
+    pub opened_position: u64,
     /// The time of the latest fact.
     pub active_at: Millis,
     /// Every definition that the journal names.
@@ -409,6 +412,8 @@ impl Run {
             status: Status::Queued,
             position: 0,
             created_at: now,
+            opened_at: now,
+            opened_position: 0,
             active_at: now,
             definitions: IndexSet::new(),
             receipts: Vec::new(),
@@ -528,11 +533,7 @@ impl Run {
 
     /// The chain that this run's events continue.
     pub fn chain(&self) -> Chain {
-        let Chain { root, hops } = self
-            .request
-            .cause
-            .as_ref()
-            .map_or(Chain { root: self.id, hops: 0 }, |cause| cause.chain);
-        Chain { root, hops: hops.saturating_add(1) }
+        let chain = self.request.cause.as_ref().map_or(Chain::new(self.id, 0), |cause| cause.chain);
+        Chain { hops: chain.hops.saturating_add(1), traceparent: self.traceparent(), ..chain }
     }
 }

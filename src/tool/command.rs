@@ -5,6 +5,7 @@ use crate::config::Env;
 use crate::failure::{Code, Result};
 use crate::run::{CallError, Caller, Trouble};
 use crate::text::ending;
+use crate::traceparent::Traceparent;
 use rustix::process::Signal;
 use std::io::Write;
 use std::os::unix::process::ExitStatusExt;
@@ -15,7 +16,8 @@ use tokio::process::Command;
 const LARGEST_VARIABLE: usize = 64 << 10;
 const REASON_BYTES: usize = 2_000;
 /// The daemon's own credentials, and what a Lattice that runs this one may have set.
-const WITHHELD: [&str; 9] = [
+const WITHHELD: [&str; 10] = [
+    Traceparent::VARIABLE,
     "LATTICE_TOKEN",
     "LATTICE_NATS",
     "LATTICE_NATS_TOKEN",
@@ -50,6 +52,7 @@ pub(super) async fn call(
     command
         .env("LATTICE_RUN", call.run.to_string())
         .env("LATTICE_IDEMPOTENCY_KEY", call.key.to_string());
+    command.envs(Traceparent::current().map(|context| (Traceparent::VARIABLE, context)));
     command.envs(call.missing.iter().map(|missing| ("LATTICE_MISSING", missing.replace('\0', ""))));
 
     let mut files = Vec::new();

@@ -4,6 +4,7 @@ use super::{Site, refuse};
 use crate::config::{Duration, Http, HttpMethod};
 use crate::digest::Digest;
 use crate::run::{CallError, Trouble};
+use crate::traceparent::Traceparent;
 use crate::{limits, web};
 use reqwest::Method;
 use serde_json::Value;
@@ -24,7 +25,7 @@ pub(super) async fn call(
         HttpMethod::Delete => Method::DELETE,
     };
     let request = web::client(&url, site.egress())?.request(method, url).timeout(timeout.into());
-    let request = request
+    let request = Traceparent::pass_on(request)
         .header("idempotency-key", key.to_string())
         .headers(web::headers(&http.headers, site.secrets)?);
     let request = if http.method == HttpMethod::Get {

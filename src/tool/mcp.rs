@@ -235,8 +235,11 @@ impl Servers {
         site: &Site<'_>,
     ) -> Result<String, CallError> {
         let send = || {
-            let request = CallToolRequestParams::new(tool.to_owned())
+            let mut request = CallToolRequestParams::new(tool.to_owned())
                 .with_arguments(arguments.as_object().cloned().unwrap_or_default());
+            if let Some(context) = crate::traceparent::Traceparent::current() {
+                request.meta.get_or_insert_default().set_traceparent(context);
+            }
             self.send(server, request, timeout, site)
         };
         let result = match send().await? {
