@@ -52,11 +52,8 @@ fn the_core_has_no_io_clock_or_random_source() {
 
 #[test]
 fn the_references_are_what_the_code_gives() {
-    for page in ["errors"] {
-        let path = format!("{}/docs/{page}.md", env!("CARGO_MANIFEST_DIR"));
-        let generated = Project::new("").run(&["reference", page]).expect(0).stdout;
-        assert!(std::fs::read_to_string(&path).unwrap() == generated, "run scripts/references");
-    }
+    let generated = |page| Project::new("").run(&["reference", page]).expect(0).stdout;
+    assert!(generated("errors") == include_str!("../../docs/errors.md"), "run scripts/references");
 }
 
 #[test]
