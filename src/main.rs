@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    latticed::cli::main()
+    latticed::main(latticed::Plugins::new())
 }

@@ -56,7 +56,11 @@ impl Traceparent {
     }
 
     pub fn pass_on(request: reqwest::RequestBuilder) -> reqwest::RequestBuilder {
-        Self::current().into_iter().fold(request, |request, it| request.header(Self::HEADER, it))
+        Self::put(CURRENT.try_get().ok().flatten(), request)
+    }
+
+    pub fn put(context: Option<Self>, request: reqwest::RequestBuilder) -> reqwest::RequestBuilder {
+        context.iter().fold(request, |request, it| request.header(Self::HEADER, it.to_string()))
     }
 }
 

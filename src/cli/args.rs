@@ -25,6 +25,15 @@ pub struct Args {
     /// Print results as JSON
     #[arg(long, global = true)]
     pub json: bool,
+    /// The form of the log on standard error
+    #[arg(
+        long,
+        global = true,
+        env = "LATTICE_LOG_FORMAT",
+        value_name = "FORMAT",
+        default_value = "text"
+    )]
+    pub log_format: super::logs::Format,
     #[command(subcommand)]
     pub command: Command,
 }
@@ -57,6 +66,8 @@ pub enum Command {
         #[arg(default_value = "")]
         payload: String,
     },
+    /// Serve each workflow as an MCP tool, on standard input and output
+    Mcp,
     /// Compile the project's files, with no network
     Check,
     /// List runs, newest first

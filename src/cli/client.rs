@@ -6,6 +6,7 @@ use super::holder::{Holder, SHARED_SOCKET};
 use super::note;
 use super::remote::Server;
 use crate::failure::{Code, Failure};
+use crate::traceparent::Traceparent;
 use crate::web;
 use anyhow::{Result, bail};
 use reqwest::{Method, RequestBuilder, Response, Url};
@@ -30,6 +31,8 @@ pub struct Client {
     stay: Stay,
     http: Option<reqwest::Client>,
     holder: Option<Arc<Holder>>,
+    /// The span that what this client starts comes under.
+    pub traceparent: Option<Traceparent>,
 }
 
 pub fn over(socket: &Path) -> Result<reqwest::Client> {
@@ -52,7 +55,9 @@ impl Client {
         if server.is_none() {
             folder.prepare()?;
         }
-        Ok(Client { folder, server, stay, http: None, holder: None })
+        let traceparent =
+            std::env::var(Traceparent::VARIABLE).ok().as_deref().and_then(Traceparent::read);
+        Ok(Client { folder, server, stay, http: None, holder: None, traceparent })
     }
 
     /// A remote daemon, which has none of the `/local` routes.
@@ -103,6 +108,8 @@ impl Client {
         fill: impl Fn(RequestBuilder) -> RequestBuilder,
         read: impl Fn(Response) -> F,
     ) -> Result<T> {
+        let context = self.traceparent;
+        let fill = |request| fill(Traceparent::put(context, request));
         if let Some(server) = &mut self.server {
             return server.exchange(method, url, fill, read).await;
         }

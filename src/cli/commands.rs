@@ -12,9 +12,13 @@ use crate::failure::Code;
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
-pub async fn run(Args { project, data, server, json, mut command }: Args) -> Result<Exit> {
+pub async fn run(
+    Args { project, data, server, json, mut command, .. }: Args,
+    plugins: crate::Plugins,
+) -> Result<Exit> {
     let server = remote::choose(server, &command)?;
-    let folder = Folder::new(&project, data.as_deref())?;
+    let mut folder = Folder::new(&project, data.as_deref())?;
+    folder.plugins = plugins;
     let has_store = server.is_some() || folder.data.join("store.lock").exists();
     match &mut command {
         Command::Fire(Fire { goal: Goal { goal, .. }, .. }) | Command::Plan(Goal { goal, .. }) => {
@@ -25,6 +29,7 @@ pub async fn run(Args { project, data, server, json, mut command }: Args) -> Res
     }
     let stay = match command {
         Command::Serve(args) => return serve::serve(folder, *args).await.map(|()| Exit::Done),
+        Command::Mcp => return super::mcp::serve(folder, server).await,
         Command::Check => return check(&folder, json),
         Command::Reference { page } => return Ok(reference::print(page)),
         // Looking leaves no store behind.

@@ -12,6 +12,8 @@ use std::sync::OnceLock;
 pub struct Folder {
     pub project: PathBuf,
     pub data: PathBuf,
+    /// For the engine, if this process comes to hold the store.
+    pub plugins: crate::Plugins,
     opened: OnceLock<File>,
 }
 
@@ -26,7 +28,7 @@ impl Folder {
         // Links are not resolved: one of them may be swapped while the daemon runs.
         let project = std::path::absolute(project)?;
         let data = data.map_or(Ok(project.join(".lattice")), std::path::absolute)?;
-        Ok(Folder { project, data, opened: OnceLock::new() })
+        Ok(Folder { project, data, plugins: Default::default(), opened: OnceLock::new() })
     }
 
     pub fn expect_workflows(&self) -> Result<()> {

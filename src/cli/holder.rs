@@ -27,6 +27,7 @@ impl Holder {
         let engine = Engine::open(Options {
             project: folder.project.clone(),
             data: folder.data.clone(),
+            plugins: folder.plugins.clone(),
             daemon,
         })?;
         for token in std::env::var("LATTICE_TOKEN")

@@ -8,7 +8,9 @@ mod folder;
 mod follow;
 mod holder;
 mod input;
+mod logs;
 mod look;
+mod mcp;
 mod memory;
 mod reference;
 mod remote;
@@ -17,15 +19,16 @@ mod serve;
 mod signals;
 mod steer;
 
+pub use folder::Folder;
+pub use holder::{Holder, SHARED_SOCKET};
+pub use serve::{lock_daemon, take_store};
+
 use crate::failure::{Code, Failure};
 use crate::text::printable;
 use args::{Args, Command};
 use clap::Parser;
 use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Exit {
@@ -35,10 +38,13 @@ enum Exit {
     Waiting = 3,
 }
 
-/// Runs the command that this process was started with.
-pub fn main() -> ExitCode {
+/// Runs this process as the `lattice` command, with `plugins`. It starts a runtime of its own, and
+/// ends the process.
+pub fn main(plugins: crate::Plugins) -> ExitCode {
     let args = Args::parse();
-    start_logging(matches!(args.command, Command::Serve(_)));
+    let is_daemon = matches!(args.command, Command::Serve(_));
+    logs::start(is_daemon, args.log_format);
+    let only_logs = is_daemon && args.log_format == logs::Format::Json;
     raise_open_file_limit();
     // One thread: the engine's work is short, and handing it between threads costs more than it.
     let runtime = tokio::runtime::Builder::new_current_thread()
@@ -46,20 +52,24 @@ pub fn main() -> ExitCode {
         .build()
         .expect("the system can start a runtime");
     let json = args.json;
-    let exit = runtime.block_on(commands::run(args)).unwrap_or_else(|error| report(&error, json));
+    let exit = runtime
+        .block_on(commands::run(args, plugins))
+        .unwrap_or_else(|error| report(&error, json, only_logs));
     // Everything is on disk, so nothing is gained by taking it all apart.
     std::process::exit(exit as i32)
 }
 
-fn report(error: &anyhow::Error, json: bool) -> Exit {
+fn report(error: &anyhow::Error, json: bool, only_logs: bool) -> Exit {
     let failure = error
         .downcast_ref::<Failure>()
         .cloned()
         .unwrap_or_else(|| Code::Unavailable.because(format!("{error:#}")));
-    note(&format!(
-        "error: {}",
-        if error.is::<Failure>() { failure.to_string() } else { failure.message.clone() }
-    ));
+    let said = if error.is::<Failure>() { failure.to_string() } else { failure.message.clone() };
+    if only_logs {
+        tracing::error!("{said}");
+    } else {
+        note(&format!("error: {said}"));
+    }
     if json {
         print(&failure.to_body());
     }
@@ -72,21 +82,6 @@ fn report(error: &anyhow::Error, json: bool) -> Exit {
         | Code::Conflict => Exit::Failed,
         _ => Exit::Usage,
     }
-}
-
-fn start_logging(is_daemon: bool) {
-    let usual = Targets::new()
-        .with_target("latticed", if is_daemon { LevelFilter::INFO } else { LevelFilter::ERROR });
-    let filter = std::env::var("RUST_LOG")
-        .ok()
-        .filter(|text| !text.is_empty())
-        .and_then(|text| text.parse().ok())
-        .unwrap_or(usual);
-    let format = tracing_subscriber::fmt::layer()
-        .with_target(false)
-        .with_writer(std::io::stderr)
-        .log_internal_errors(false);
-    tracing_subscriber::registry().with(format).with(filter).init();
 }
 
 /// Each call in flight holds a socket or three pipes.

@@ -17,6 +17,7 @@ const PAUSE: Duration = Duration::from_millis(250);
 /// A daemon keeps its event streams alive well within this.
 const SILENCE: Duration = Duration::from_secs(90);
 
+#[derive(Clone)]
 pub struct Server {
     /// Ends in a slash.
     pub address: Url,

@@ -77,7 +77,7 @@ fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
     socket.listen(4096)
 }
 
-async fn lock_daemon(folder: &Folder) -> Result<File> {
+pub async fn lock_daemon(folder: &Folder) -> Result<File> {
     // A command that looks for a daemon holds this lock for an instant.
     for _ in 0..25 {
         if let Some(lock) = folder.lock_daemon()? {
@@ -92,7 +92,7 @@ async fn lock_daemon(folder: &Folder) -> Result<File> {
 }
 
 /// A command that holds the store hands it over once its calls in flight are in.
-async fn take_store(folder: &Folder) -> Result<File> {
+pub async fn take_store(folder: &Folder) -> Result<File> {
     let mut asked = false;
     loop {
         if let Some(lock) = folder.lock_store()? {

@@ -161,6 +161,7 @@ impl Lattice {
         let workflows = self.workflows.values().map(|workflow| {
             json!({"id": workflow.id, "name": workflow.name, "description": workflow.description,
                    "entry_point": workflow.entry_point, "agents": workflow.agents,
+                   "input_schema": workflow.input_schema,
                    "reacts_to": workflow.reacts_to, "emits": workflow.emits})
         });
         // An address can be a secret.

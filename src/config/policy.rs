@@ -43,6 +43,9 @@ pub struct Hook {
     pub url: Option<Setting>,
     #[serde(default)]
     pub headers: Env,
+    /// The name of a Rust function that the running program has registered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plugin: Option<Id>,
     /// For the command or URL to answer or, with `action: ask`, for the person.
     pub timeout: Option<Duration>,
     #[serde(skip)]

@@ -99,10 +99,13 @@ impl Budget {
 pub struct Provider {
     pub name: Option<String>,
     pub description: Option<String>,
-    /// Always present once loaded.
+    /// Always present once loaded, except on a plugin.
     pub kind: Option<Protocol>,
     pub base_url: Setting,
     pub api_key: Option<Setting>,
+    /// The name of a Rust function that the running program has registered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plugin: Option<Id>,
     pub max_concurrency: Option<NonZeroU32>,
     /// By model.
     pub prices: BTreeMap<String, Price>,

@@ -21,6 +21,9 @@ pub struct Tool {
     /// A whole subject, which is not put under the prefix.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub nats: Option<String>,
+    /// The name of a Rust function that the running program has registered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plugin: Option<Id>,
     #[serde(default)]
     pub idempotent: bool,
     #[serde(default)]

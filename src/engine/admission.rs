@@ -178,6 +178,7 @@ impl Core {
             let own = lattice.define(&request.target, false, project, secrets)?;
             definition = Arc::new(if local.only_plan { own.only_planning()? } else { own });
         }
+        self.check_plugins(&definition)?;
         if let Some(id) = definition.service().filter(|_| !local.only_plan) {
             self.engine().check_nats(id)?;
         }

@@ -113,8 +113,9 @@ impl Engine {
             held().push_str(text);
             self.lock().stream(id, call, &secrets.release(&mut held()));
         };
+        let (gates, plugins) = (&self.0.gates, &self.0.options.plugins);
         let reply =
-            model::call(request, provider, &self.0.gates, secrets, &today.policy.egress, &on_text)
+            model::call(request, provider, gates, secrets, &today.policy.egress, plugins, &on_text)
                 .await?;
         self.lock().stream(id, call, &held());
         Ok(Outcome::Reply(reply))
@@ -134,6 +135,7 @@ impl Engine {
             lattice,
             secrets: &self.0.secrets,
             servers: &self.0.servers,
+            plugins: &options.plugins,
         };
         let text = match job {
             Job::Command { agent, line, stdin, env } => {

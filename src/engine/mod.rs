@@ -12,6 +12,7 @@ mod events;
 mod memory;
 mod observe;
 mod outbox;
+mod plugins;
 mod queries;
 mod reactions;
 mod recall;
@@ -49,6 +50,7 @@ use tokio::sync::{Notify, broadcast, mpsc, oneshot, watch};
 pub struct Options {
     pub project: PathBuf,
     pub data: PathBuf,
+    pub plugins: crate::Plugins,
     /// Without these, the engine serves a command: it carries only the runs that it is asked about.
     pub daemon: Option<DaemonOptions>,
 }

@@ -199,6 +199,7 @@ impl Core {
             .and_then(|()| check_sizes(&request))
             .and_then(|()| self.definition(&request.target, request.as_agent))
             .and_then(|definition| {
+                self.check_plugins(&definition)?;
                 definition.workflow.check_input(&request.input).map(|()| definition)
             });
         let (name, definition, refusal) = match definition {

@@ -53,6 +53,13 @@ impl Handle {
     }
 }
 
+impl Drop for Handle {
+    /// The watcher holds a sender too, so the thread has to be woken to find the engine gone.
+    fn drop(&mut self) {
+        let _ = self.0.send(Prompt::Changed);
+    }
+}
+
 fn serve(
     engine: &Weak<Shared>,
     mut loader: Loader,

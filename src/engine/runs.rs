@@ -70,6 +70,9 @@ impl Core {
             self.check_files()?;
         }
         let mut live = Live::new(self.journal.replay(id, |_, _| {})?, None, self.policy.clone());
+        if !matches!(first, Input::Stop(_)) && !live.run.state.status.has_ended() {
+            self.check_plugins(&live.run.definition)?;
+        }
         if live.run.state.status == Status::Running {
             *self.running.entry(live.run.request.target.clone()).or_default() += 1;
             live.feed(first);

@@ -11,7 +11,12 @@ async fn daemon(folder: &TempDir, stored: Batch) -> Engine {
     std::fs::write(project.join("workflows/main.yaml"), yaml).unwrap();
     let daemon =
         DaemonOptions { retain: Duration(3_600_000), prefix: "lattice".into(), has_nats: false };
-    let options = Options { data: project.join("data"), project, daemon: Some(daemon) };
+    let options = Options {
+        data: project.join("data"),
+        project,
+        plugins: Default::default(),
+        daemon: Some(daemon),
+    };
     Store::open(&options.store()).unwrap().commit(&stored).unwrap();
     let engine = Engine::open(options).unwrap();
     engine.refresh().await;

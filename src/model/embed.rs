@@ -22,6 +22,13 @@ pub async fn embed(
     secrets: &Secrets,
     egress: &Egress,
 ) -> Result<Vec<Vec<f32>>, CallError> {
+    if provider.plugin.is_some() {
+        let message = format!(
+            "`{}` is a plugin, which gives no embeddings; name another provider",
+            name.provider
+        );
+        return Err(Code::ConfigInvalid.because(message).into());
+    }
     let model = secrets.reveal("model", &name.model)?;
     let connection =
         Connection::new(&name.provider, provider, None, &model, gates, secrets, egress)?;

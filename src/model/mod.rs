@@ -11,6 +11,7 @@ mod layout;
 mod messages;
 mod ollama;
 mod openai;
+mod plugin;
 mod sampling;
 mod schema;
 mod wire;
@@ -30,11 +31,15 @@ pub async fn call(
     gates: &Gates,
     secrets: &Secrets,
     egress: &Egress,
+    plugins: &crate::Plugins,
     on_text: &(dyn Fn(&str) + Sync),
 ) -> Result<Reply, CallError> {
     let (name, model) = (&call.provider_name, &call.model);
     let connection = Connection::new(name, &call.provider, today, model, gates, secrets, egress)?;
     let exchange = async {
+        if let Some(name) = &call.provider.plugin {
+            return Box::pin(plugin::chat(name, plugins, call, &connection, on_text)).await;
+        }
         let mut assembly = Assembly::new(call, &connection, on_text);
         match connection.protocol {
             Protocol::Ollama => ollama::chat(&mut assembly).await?,

@@ -296,18 +296,28 @@ impl Chain {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
+    /// It waits for room to begin.
     Queued,
+    /// It has not started.
     Pending,
+    /// It is under way.
     Running,
+    /// It waits for a decision or an event.
     Waiting,
+    /// It has ended with its whole output.
     Completed,
+    /// It has an output, although some of its work failed.
     Partial,
+    /// It has ended with an error.
     Failed,
+    /// It was not run.
     Skipped,
+    /// Somebody ended it.
     Cancelled,
 }
 
 impl Status {
+    /// Whether nothing more happens, unless it is fired again.
     pub fn has_ended(self) -> bool {
         !matches!(self, Status::Queued | Status::Pending | Status::Running | Status::Waiting)
     }

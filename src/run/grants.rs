@@ -201,6 +201,7 @@ impl Run {
             None => {}
         }
         parts.extend(tool.nats.clone());
+        parts.extend(tool.plugin.iter().map(|name| format!("plugin {name}")));
         parts.extend(tool.http.iter().map(|http| {
             format!("{:?} {:?}", http.method, self.definition.print_of("url", &http.url))
         }));

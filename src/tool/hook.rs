@@ -6,7 +6,7 @@ use crate::digest::Digest;
 use crate::run::{CallError, Caller, Doubt, Screening, Verdict};
 use crate::text::excerpt;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 const USUAL_TIMEOUT: Duration = Duration(30_000);
 
@@ -80,10 +80,18 @@ async fn consult(
     let key = Digest::of([caller.key.bytes(), hook.id.as_bytes(), text.as_bytes()]);
     let caller = Caller { key, timeout: hook.timeout.unwrap_or(USUAL_TIMEOUT), ..caller.clone() };
     let asked = async {
+        if let Some(name) = &hook.plugin {
+            return site
+                .plugins
+                .hooks
+                .call_within(name, call.clone(), caller.timeout)
+                .await
+                .map(spelled);
+        }
         match (&hook.command, &hook.url) {
             (Some(command), _) => {
                 let scope = to_template_value(
-                    &serde_json::json!({"goal": caller.request.goal, "input": caller.request.input}),
+                    &json!({"goal": caller.request.goal, "input": caller.request.input}),
                 );
                 command::call(&command.render(&scope)?, &text, &hook.env, &caller, site).await
             }
@@ -110,4 +118,15 @@ async fn consult(
     object
         .and_then(|fields| Answer::deserialize(Value::Object(fields)))
         .map_err(|error| format!("its answer cannot be read ({error})"))
+}
+
+/// As a command would print it, so that it is scrubbed and read in the same way.
+fn spelled(verdict: crate::Verdict) -> String {
+    let answer = match verdict {
+        crate::Verdict::Allow => json!({"action": "allow"}),
+        crate::Verdict::Deny(reason) => json!({"action": "deny", "reason": reason}),
+        crate::Verdict::Ask(reason) => json!({"action": "ask", "reason": reason}),
+        crate::Verdict::Replace(value) => json!({"action": "replace", "value": value}),
+    };
+    answer.to_string()
 }

@@ -42,6 +42,7 @@ pub struct Site<'a> {
     pub lattice: &'a Lattice,
     pub secrets: &'a std::sync::Arc<Secrets>,
     pub servers: &'a Servers,
+    pub plugins: &'a crate::Plugins,
 }
 
 fn refuse(message: impl Into<String>) -> Failure {
@@ -83,6 +84,16 @@ impl Site<'_> {
         arguments: &Value,
         caller: &Caller,
     ) -> Result<String, CallError> {
+        if let Some(name) = &tool.plugin {
+            let request = crate::ToolRequest {
+                tool: tool.id.to_string(),
+                arguments: arguments.clone(),
+                run: caller.run.to_string(),
+                idempotency_key: caller.key.to_string(),
+                traceparent: crate::traceparent::Traceparent::current(),
+            };
+            return self.plugins.tools.call_within(name, request, caller.timeout).await;
+        }
         let today = self.lattice.tools.get(&tool.id);
         let Some(own) = &tool.http else {
             let env = with_credentials(&tool.env, today.map(|today| &today.env));

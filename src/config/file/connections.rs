@@ -25,6 +25,14 @@ impl Compiler<'_> {
                 "`provider: nats` means a NATS service",
                 "give this provider another name",
             );
+        } else if at.has("plugin") {
+            for key in ["kind", "base_url", "api_key"].into_iter().filter(|key| at.has(key)) {
+                self.error(
+                    at.key(key),
+                    format!("`{key}` has no effect beside `plugin`"),
+                    "remove it",
+                );
+            }
         } else if let Some(usual) = Provider::built_in(&name) {
             provider.kind = provider.kind.or(usual.kind);
             // The usual key belongs to the usual address, and is not sent to another.
@@ -141,7 +149,7 @@ impl Compiler<'_> {
         let Some((mut tool, place, sound)) = self.read::<Tool>(yaml) else { return };
         let at = place.at();
         self.expect_one_of(
-            &[("command", &["env"]), ("http", &[]), ("nats", &[])],
+            &[("command", &["env"]), ("http", &[]), ("nats", &[]), ("plugin", &[])],
             "a tool",
             at,
             sound,
@@ -226,7 +234,7 @@ impl Compiler<'_> {
         let Some((mut hook, place, sound)) = self.read::<Hook>(yaml) else { return };
         let at = place.at();
         self.expect_one_of(
-            &[("action", &[]), ("command", &["env"]), ("url", &["headers"])],
+            &[("action", &[]), ("command", &["env"]), ("url", &["headers"]), ("plugin", &[])],
             "a hook",
             at,
             sound,
