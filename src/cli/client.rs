@@ -9,6 +9,7 @@ use crate::failure::{Code, Failure};
 use crate::traceparent::Traceparent;
 use crate::web;
 use anyhow::{Result, bail};
+use bytes::Bytes;
 use reqwest::{Method, RequestBuilder, Response, Url};
 use serde_json::Value;
 use std::path::Path;
@@ -146,8 +147,13 @@ impl Client {
         self.exchange(Method::GET, url, |request| request, Response::json).await
     }
 
-    pub async fn post(&mut self, url: Url, body: &Value) -> Result<Value> {
-        self.exchange(Method::POST, url, |request| request.json(body), Response::json).await
+    /// As `get`, for an answer that may be too large to build a tree of.
+    pub async fn bytes(&mut self, url: Url) -> Result<Bytes> {
+        self.exchange(Method::GET, url, |request| request, Response::bytes).await
+    }
+
+    pub async fn post(&mut self, url: Url, body: &Value) -> Result<Bytes> {
+        self.exchange(Method::POST, url, |request| request.json(body), Response::bytes).await
     }
 
     /// Lets calls in flight finish first: they may be another command's, and are paid for.

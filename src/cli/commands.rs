@@ -4,13 +4,13 @@ use super::args::{Args, Command, Fire, Goal};
 use super::check::check;
 use super::client::{Client, Stay, url};
 use super::folder::Folder;
-use super::follow::id_of;
 use super::input::text_or_stdin;
+use super::screen::Screen;
 use super::signals::Signals;
-use super::{Exit, memory, print, reference, remote, render, serve};
+use super::{Exit, look, memory, print, reference, remote, render, serve};
 use crate::failure::Code;
 use anyhow::{Result, bail};
-use serde_json::{Value, json};
+use serde_json::json;
 
 pub async fn run(
     Args { project, data, server, json, mut command, .. }: Args,
@@ -33,7 +33,7 @@ pub async fn run(
         Command::Check => return check(&folder, json),
         Command::Reference { page } => return Ok(reference::print(page)),
         // Looking leaves no store behind.
-        Command::Runs(_) if !has_store => return Ok(render::runs(&[], json)),
+        Command::Runs(_) if !has_store => return look::list(&[], json),
         Command::Memory { command: None } if !has_store => {
             return Ok(memory::list(&json!([]), json));
         }
@@ -68,6 +68,7 @@ pub async fn run(
         client: Client::new(folder, server, stay)?,
         json,
         following: None,
+        screen: None,
         only_plans: matches!(command, Command::Plan(_)),
     };
     let mut signals = Signals::new()?;
@@ -89,6 +90,8 @@ pub struct Session {
     pub json: bool,
     /// The run that Ctrl-C interrupts.
     pub following: Option<String>,
+    /// Its live tree.
+    pub screen: Option<Screen>,
     pub only_plans: bool,
 }
 
@@ -115,23 +118,8 @@ impl Session {
             Command::Events { subject } => self.events(subject).await,
             Command::Approve(decide) => self.decide(decide, true).await,
             Command::Reject(decide) => self.decide(decide, false).await,
-            Command::Show { run } => {
-                let mut address = url(&["v1", "runs", &run]);
-                address.set_query(Some("prompts=true"));
-                let run = self.client.get(address).await?;
-                print(&if self.json { run.to_string() } else { render::run(&run) });
-                Ok(Exit::Done)
-            }
-            Command::Cancel { run } => {
-                let run =
-                    self.client.post(url(&["v1", "runs", &run, "cancel"]), &Value::Null).await?;
-                print(&if self.json {
-                    run.to_string()
-                } else {
-                    format!("cancelled {}", id_of(&run))
-                });
-                Ok(Exit::Done)
-            }
+            Command::Show { run } => self.show(&run).await,
+            Command::Cancel { run } => self.cancel(&run).await,
             _ => unreachable!("the others need no session"),
         }
     }

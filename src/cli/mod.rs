@@ -1,6 +1,7 @@
 //! The `lattice` command. Results go to standard output; progress and logs go to standard error.
 
 mod args;
+mod ask;
 mod check;
 mod client;
 mod commands;
@@ -15,9 +16,14 @@ mod memory;
 mod reference;
 mod remote;
 mod render;
+mod screen;
 mod serve;
+mod show;
 mod signals;
 mod steer;
+mod styled;
+mod tree;
+mod view;
 
 pub use folder::Folder;
 pub use holder::{Holder, SHARED_SOCKET};
@@ -98,9 +104,17 @@ fn raise_open_file_limit() {
 
 /// A result. A pipe gets it exactly, and a terminal gets it with its control characters spelled out.
 fn print(text: &str) {
+    if std::io::stdout().is_terminal() { write_out(&printable(text)) } else { write_out(text) }
+}
+
+/// A result that is laid out for wherever it goes.
+fn print_lines(lay_out: impl FnOnce(styled::Surface) -> Vec<styled::Line>) {
+    let surface = styled::Surface::of(&console::Term::stdout());
+    write_out(&surface.text(&lay_out(surface)));
+}
+
+fn write_out(text: &str) {
     let mut out = std::io::stdout().lock();
-    let text =
-        if out.is_terminal() { printable(text).into() } else { std::borrow::Cow::from(text) };
     let ending = if text.ends_with('\n') { "" } else { "\n" };
     match write!(out, "{text}{ending}").and_then(|()| out.flush()) {
         // The reader has all that it wants.

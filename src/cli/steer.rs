@@ -1,13 +1,15 @@
 //! The commands that start a run or move one on.
 
 use super::args::{Decide, Fire, Goal};
+use super::ask::Verdict;
 use super::client::url;
 use super::commands::Session;
-use super::follow::id_of;
 use super::input::given;
+use super::view::Run;
 use super::{Exit, note, print, render};
 use crate::api::{POSITION, RECEIPT};
 use crate::failure::Code;
+use crate::run::Status;
 use anyhow::{Result, bail};
 use reqwest::{Method, Response};
 use serde_json::{Value, json};
@@ -29,9 +31,9 @@ impl Session {
                 .headers()
                 .get(POSITION)
                 .and_then(|value| value.to_str().ok()?.parse().ok());
-            Ok((since.unwrap_or(0), response.json::<Value>().await?))
+            Ok((since.unwrap_or(0), response.bytes().await?))
         };
-        let (since, run) = self
+        let (since, json) = self
             .client
             .exchange(
                 Method::POST,
@@ -40,16 +42,22 @@ impl Session {
                 read,
             )
             .await?;
+        let run: Run = serde_json::from_slice(&json)?;
         if !fire.detach {
             note(&render::opening(&run, since > 0));
-            return self.follow(id_of(&run), since).await;
+            // Methods plan at once, and the events would only repeat the plan.
+            if self.only_plans && run.status == Status::Completed {
+                run.warnings.iter().for_each(|warning| note(&format!("  warning: {warning}")));
+                return self.conclude(&run, &json);
+            }
+            return self.follow(run.id, since).await;
         }
-        if !self.client.has_daemon()? && run["status"] == "queued" {
+        if !self.client.has_daemon()? && run.status == Status::Queued {
             note(
                 "no daemon is running, so the run stays queued until `lattice serve` starts or this goal is fired again",
             );
         }
-        print(&if self.json { run.to_string() } else { id_of(&run) });
+        print(if self.json { str::from_utf8(&json)? } else { &run.id });
         Ok(Exit::Done)
     }
 
@@ -57,9 +65,10 @@ impl Session {
         let (receipt, body) = (uuid::Uuid::new_v4().to_string(), json!({"from": from}));
         let fill = |request: reqwest::RequestBuilder| request.header(RECEIPT, &receipt).json(&body);
         let address = url(&["v1", "runs", run, "rerun"]);
-        let run: Value = self.client.exchange(Method::POST, address, fill, Response::json).await?;
+        let json = self.client.exchange(Method::POST, address, fill, Response::bytes).await?;
+        let run: Run = serde_json::from_slice(&json)?;
         note(&render::opening(&run, false));
-        self.follow(id_of(&run), 0).await
+        self.follow(run.id, 0).await
     }
 
     pub async fn emit(&mut self, name: &str, payload: String) -> Result<Exit> {
@@ -81,26 +90,30 @@ impl Session {
         Decide { run, decision, answer }: Decide,
         approve: bool,
     ) -> Result<Exit> {
-        let run = self.client.get(url(&["v1", "runs", &run])).await?;
-        let (id, open) = (id_of(&run), run["decisions"].as_array().map_or(&[][..], Vec::as_slice));
-        let decision = match (decision, open) {
+        let run = self.fetch(&run).await?;
+        let Run { id, status, .. } = &run;
+        let decision = match (&decision, &run.decisions[..]) {
             (Some(decision), _) => decision,
-            (None, [only]) => id_of(only),
-            (None, []) => bail!(Code::BadRequest.because(format!(
-                "run {id} has no open decision; it is {}",
-                run["status"].as_str().unwrap_or_default()
-            ))),
+            (None, [only]) => &only.id,
+            (None, []) => bail!(
+                Code::BadRequest.because(format!("run {id} has no open decision; it is {status}"))
+            ),
             (None, _) => bail!(Code::BadRequest.because(format!(
                 "run {id} has several open decisions; name one\n{}",
                 render::decisions(&run)
             ))),
         };
-        self.client
-            .post(
-                url(&["v1", "runs", &id, "decisions", &decision]),
-                &json!({"approve": approve, "answer": answer}),
-            )
-            .await?;
-        self.follow(id, run["position"].as_u64().unwrap_or(0)).await
+        self.answer(id, decision, Verdict { approve, answer }).await?;
+        self.follow(run.id, run.position).await
+    }
+
+    pub async fn cancel(&mut self, run: &str) -> Result<Exit> {
+        let json = self.client.post(url(&["v1", "runs", run, "cancel"]), &Value::Null).await?;
+        if self.json {
+            print(str::from_utf8(&json)?);
+        } else {
+            print(&format!("cancelled {}", serde_json::from_slice::<Run>(&json)?.id));
+        }
+        Ok(Exit::Done)
     }
 }

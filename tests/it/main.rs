@@ -46,6 +46,7 @@ mod shipped;
 mod skills;
 mod subjects;
 mod support;
+mod terminal;
 mod tools;
 mod verification;
 mod webhooks;

@@ -4,7 +4,7 @@ use super::tools::{self, GET_RUN};
 use super::workflows;
 use crate::api::{POSITION, RECEIPT};
 use crate::cli::client::{Client, url};
-use crate::cli::follow::{each_event, id_of};
+use crate::cli::look::each_event;
 use crate::cli::render;
 use crate::failure::Code;
 use crate::text::{excerpt, suggestion};
@@ -24,6 +24,10 @@ use tokio::sync::{mpsc, oneshot};
 const HEARTBEAT: Duration = Duration::from_secs(10);
 
 type Context = RequestContext<RoleServer>;
+
+fn id_of(run: &Value) -> String {
+    render::text(&run["id"]).into_owned()
+}
 
 pub async fn perform(
     client: &mut Client,
@@ -142,7 +146,7 @@ async fn follow(
             .exchange(Method::GET, address.clone(), resume, |response| each_event(response, &take))
             .await?;
         let run = client.get(url(&["v1", "runs", id])).await?;
-        if render::exit(&run).is_some() {
+        if !matches!(run["status"].as_str(), Some("queued" | "running")) {
             return Ok(run);
         }
     }

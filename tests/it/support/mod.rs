@@ -5,12 +5,14 @@ mod model;
 mod nats;
 mod project;
 mod steps;
+mod terminal;
 
 pub use daemon::Daemon;
 pub use model::{Gate, Model, Reply, Request};
 pub use nats::{Nats, with_and_without_nats};
 pub use project::{Finished, Project, Running};
 pub use steps::{CHAIN, id_of};
+pub use terminal::Terminal;
 
 use std::time::{Duration, Instant};
 

@@ -10,7 +10,7 @@ use tempfile::{NamedTempFile, TempDir};
 
 pub struct Project {
     folder: TempDir,
-    env: Vec<(String, String)>,
+    pub(super) env: Vec<(String, String)>,
 }
 
 impl Project {
