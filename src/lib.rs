@@ -27,6 +27,8 @@ mod bus;
 mod cli;
 mod config;
 mod coordinator;
+mod dashboard;
+mod diagram;
 mod digest;
 mod engine;
 mod extract;

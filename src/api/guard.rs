@@ -3,9 +3,9 @@
 use super::webhooks;
 use crate::failure::{Code, Result};
 use axum::extract::{Request, State};
-use axum::http::Method;
 use axum::http::header::{AUTHORIZATION, HOST, ORIGIN};
 use axum::http::uri::Authority;
+use axum::http::{HeaderMap, Method};
 use axum::middleware::Next;
 use axum::response::Response;
 use std::net::IpAddr;
@@ -61,16 +61,21 @@ impl Guard {
                     .because("the Origin header is foreign; name the host with --allow-host"));
             }
         }
-        let token = header(AUTHORIZATION)
-            .and_then(|value| value.split_once(' '))
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-        if request.uri().path() == "/healthz"
-            || token.is_some_and(|(_, token)| blake3::hash(token.trim().as_bytes()) == self.token)
+        let path = request.uri().path();
+        if path == "/healthz"
+            || crate::dashboard::is_open(path)
+            || bearer(request.headers())
+                .is_some_and(|token| blake3::hash(token.as_bytes()) == self.token)
         {
             return Ok(());
         }
         Err(Code::Unauthorized.because("send `Authorization: Bearer TOKEN`, with LATTICE_TOKEN or else the one in .lattice/token"))
     }
+}
+
+pub(super) fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }
 
 fn names_loopback(host: &Authority) -> bool {

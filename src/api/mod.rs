@@ -1,5 +1,6 @@
 //! The fronts that other programs call: HTTP, the same routes on a local socket, and NATS.
 
+mod dashboard;
 mod guard;
 pub mod nats;
 mod routes;
@@ -23,6 +24,7 @@ use tokio::sync::Notify;
 /// The API for a TCP listener.
 pub fn public(engine: Engine, guard: Guard) -> Router {
     routes::common()
+        .merge(dashboard::routes())
         .layer(middleware::from_fn_with_state(Arc::new(guard), guard::check))
         .with_state(engine)
 }

@@ -110,7 +110,7 @@ async fn read_text(what: &str, body: Body, limit: usize) -> Result<String> {
         .ok_or_else(|| Code::BadRequest.because(format!("{what} is not UTF-8 text")))
 }
 
-async fn read_json<T: DeserializeOwned>(body: Body, example: &str) -> Result<T> {
+pub(super) async fn read_json<T: DeserializeOwned>(body: Body, example: &str) -> Result<T> {
     let body = read_text("the body", body, limits::BODY_BYTES).await?;
     // serde would also read a list, field by field.
     let parsed = if body.trim_start().starts_with('[') {

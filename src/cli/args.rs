@@ -70,6 +70,10 @@ pub enum Command {
     Mcp,
     /// Compile the project's files, with no network
     Check,
+    /// Draw the lattice, or one target
+    Graph(super::graph::Graph),
+    /// Open the daemon's dashboard in a browser, signed in
+    Open(super::open::Open),
     /// List runs, newest first
     Runs(Runs),
     /// Show one run, with its plan, bids, prompts, times and usage

@@ -32,6 +32,8 @@ pub async fn run(
         Command::Mcp => return super::mcp::serve(folder, server).await,
         Command::Check => return check(&folder, json),
         Command::Reference { page } => return Ok(reference::print(page)),
+        Command::Graph(args) => return super::graph::draw(&folder, &args, json),
+        Command::Open(args) => return super::open::open(&folder, server, &args, json).await,
         // Looking leaves no store behind.
         Command::Runs(_) if !has_store => return look::list(&[], json),
         Command::Memory { command: None } if !has_store => {

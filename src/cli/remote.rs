@@ -33,10 +33,12 @@ pub fn choose(flag: Option<String>, command: &Command) -> Result<Option<Server>>
     let Some(address) = flag.clone().or_else(variable) else { return Ok(None) };
     match command {
         // The variable may be set for a whole shell, where these must still work.
-        Command::Serve(_) | Command::Check | Command::Reference { .. } => match flag {
-            Some(_) => refuse("this command calls no daemon, so it takes no --server"),
-            None => Ok(None),
-        },
+        Command::Serve(_) | Command::Check | Command::Graph(_) | Command::Reference { .. } => {
+            match flag {
+                Some(_) => refuse("this command calls no daemon, so it takes no --server"),
+                None => Ok(None),
+            }
+        }
         Command::Plan(_)
         | Command::Fire(
             Fire { plan: Some(_), .. } | Fire { goal: Goal { coordinator: Some(_), .. }, .. },
@@ -71,7 +73,11 @@ impl Server {
         let builder = if address.scheme() == "https" { web::secure() } else { web::plain() };
         let builder = if is_loopback(&address) { builder.no_proxy() } else { builder };
         let http = builder.read_timeout(SILENCE).build()?;
-        Ok(Server { address, token, http, has_answered: false })
+        Ok(Server::new(address, token, http))
+    }
+
+    pub fn new(address: Url, token: String, http: reqwest::Client) -> Server {
+        Server { address, token, http, has_answered: false }
     }
 
     /// As `Client::exchange`. A wrong address fails at once.

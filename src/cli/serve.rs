@@ -25,6 +25,7 @@ pub async fn serve(mut folder: Folder, args: Serve) -> Result<()> {
     let listener = bind(args.listen).with_context(|| {
         format!("cannot listen on {}; choose another address with --listen", args.listen)
     })?;
+    super::open::announce(&folder, listener.local_addr()?)?;
     let token = folder.token()?;
     let has_nats = !args.nats.servers.is_empty();
     let options = DaemonOptions { retain: args.retain, prefix: args.prefix.to_string(), has_nats };

@@ -278,17 +278,8 @@ impl Lattice {
     }
 
     /// `target` is a workflow or, failing that or with `as_agent`, an agent.
-    pub fn define(
-        &self,
-        target: &str,
-        as_agent: bool,
-        project: &Path,
-        secrets: &Secrets,
-    ) -> Result<Definition> {
-        let workflow = match (
-            self.workflows.get(target).filter(|_| !as_agent),
-            self.agents.get(target),
-        ) {
+    pub(super) fn workflow_for(&self, target: &str, as_agent: bool) -> Result<Arc<Workflow>> {
+        Ok(match (self.workflows.get(target).filter(|_| !as_agent), self.agents.get(target)) {
             (Some(workflow), _) => workflow.clone(),
             (None, Some(agent)) if agent.role == Role::Worker => {
                 return Err(Code::UnknownTarget.because(format!("`{target}` is a worker, which only runs a coordinator's tasks; fire its coordinator")));
@@ -299,7 +290,17 @@ impl Lattice {
                 ..Workflow::default()
             }),
             (None, None) => return Err(self.unknown_target(target)),
-        };
+        })
+    }
+
+    pub fn define(
+        &self,
+        target: &str,
+        as_agent: bool,
+        project: &Path,
+        secrets: &Secrets,
+    ) -> Result<Definition> {
+        let workflow = self.workflow_for(target, as_agent)?;
         let nodes_of = |workflow: &Workflow| -> Result<IndexMap<_, _>> {
             self.nodes_of(workflow)
                 .into_iter()

@@ -31,6 +31,7 @@ mod tools;
 mod triggers;
 mod values;
 mod watch;
+mod wiring;
 mod yaml;
 
 pub use agent::*;

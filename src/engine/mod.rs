@@ -5,6 +5,7 @@
 //! syncs the batch and then runs the actions.
 
 mod admission;
+mod browse;
 mod calls;
 mod chores;
 mod commit;
@@ -28,6 +29,7 @@ mod waits;
 mod webhooks;
 
 pub use admission::{Fire, Local};
+pub use browse::Search;
 pub use events::Event;
 pub use memory::Selection;
 pub use queries::{Filter, Update};

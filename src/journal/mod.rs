@@ -3,6 +3,7 @@
 //! Writes gather in one batch until the engine seals and commits it, so all that is written
 //! between two commits is atomic. Keys begin with a [`Space`], and mostly grow in order.
 
+mod asking;
 mod index;
 mod memory;
 mod outbox;
@@ -39,6 +40,8 @@ const DEFINITIONS_KEPT: usize = 64;
 enum Space {
     /// Run → nothing: running, or cut off.
     Active = b'a',
+    /// Run → run and its open decisions.
+    Asking = b'D',
     /// Message id → a payload that was too large for NATS.
     Payload = b'b',
     /// Root, run → nothing.
@@ -152,6 +155,7 @@ impl Journal {
             run.state.position,
             &line,
         );
+        self.index_decisions(run);
     }
 
     /// Stores `definition` unless it is there, and keeps it for as long as `run`.

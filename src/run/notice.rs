@@ -131,7 +131,8 @@ impl Run {
             return None;
         }
         Some(
-            json!({"node": self.node(step).agent.id, "task": self.task_id(step), "title": self.label(step)}),
+            json!({"node": self.node(step).agent.id, "task": self.task_id(step), "title": self.label(step),
+                   "step": step, "call": call.attempt}),
         )
     }
 }

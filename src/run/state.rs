@@ -527,6 +527,10 @@ impl Run {
         self.state.decisions.values().find(|decision| decision.id == id)
     }
 
+    pub fn has_ever_asked(&self) -> bool {
+        self.state.decisions_asked > 0
+    }
+
     pub fn has_asked(&self, decision: &str) -> bool {
         (1..=self.state.decisions_asked).any(|number| DecisionId(number).to_string() == decision)
     }

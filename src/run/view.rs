@@ -207,11 +207,7 @@ impl Run {
                 bids: &task.bids,
                 superseded: step.is_superseded,
             }),
-            status: if self.decisions_of(id).next().is_some() || self.is_asleep(id) {
-                Status::Waiting
-            } else {
-                step.status
-            },
+            status: self.shown_status(id),
             output: &step.output,
             error: &step.error,
             usage: self.usage_under(id),
@@ -284,6 +280,11 @@ impl Run {
             conversation: shown
                 .map(|conversation| conversation.turns.iter().filter_map(Turn::to_json).collect()),
         }
+    }
+
+    pub(super) fn shown_status(&self, step: StepId) -> Status {
+        let waits = self.decisions_of(step).next().is_some() || self.is_asleep(step);
+        if waits { Status::Waiting } else { self[step].status }
     }
 
     fn usage_under(&self, step: StepId) -> Usage {

@@ -8,7 +8,11 @@ use std::net::TcpStream;
 
 const ECHO: &str =
     "agents: [{id: echo, command: cat, reacts_to: ping}, {id: bad, command: 'false', retries: 0}]";
-const ROUTES: [&str; 10] = [
+const ROUTES: [&str; 14] = [
+    "POST /ui/tickets",
+    "POST /ui/layout",
+    "GET /ui/pulse",
+    "GET /ui/runs/last/texts",
     "POST /v1/fire/echo",
     "POST /v1/events/ping",
     "GET /v1/events",
@@ -69,7 +73,12 @@ fn a_foreign_host_or_origin_is_refused_on_every_route_unless_allowed() {
     let token = format!("Authorization: Bearer {}", daemon.token);
     let status =
         |route, headers: &[&str]| status_of(&daemon, route, &[headers, &[&token]].concat());
-    for route in ROUTES.into_iter().chain(["GET /healthz"]) {
+    for route in ROUTES.into_iter().chain([
+        "GET /healthz",
+        "GET /",
+        "GET /assets/app.js",
+        "POST /ui/sign-in",
+    ]) {
         for headers in [
             &[][..],
             &["Host: 127.0.0.1.example.test"],
