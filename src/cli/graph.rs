@@ -2,7 +2,7 @@
 
 use super::folder::Folder;
 use super::{Exit, note, print};
-use crate::config::Loader;
+use crate::config::{Fallback, Loader};
 use crate::diagram::Format;
 use anyhow::Result;
 
@@ -14,10 +14,12 @@ pub struct Graph {
     format: Format,
 }
 
-/// What compiles is drawn even if the files have errors, and the exit status says that they do.
+/// It draws what a daemon would serve, and the exit status says if errors have left something out.
 pub fn draw(folder: &Folder, Graph { target, format }: &Graph, json: bool) -> Result<Exit> {
     folder.expect_workflows()?;
-    let lattice = Loader::new(&folder.project, Default::default(), None).load().unwrap_or_default();
+    let lattice = Loader::new(&folder.project, Default::default(), Some(Fallback::default()))
+        .load()
+        .unwrap_or_default();
     let diagram = lattice.diagram(target.as_deref())?;
     print(&if json { diagram.to_json().to_string() } else { diagram.write(*format) });
     lattice.errors.iter().for_each(|error| note(&format!("{error}\n")));

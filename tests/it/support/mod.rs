@@ -1,5 +1,6 @@
 //! A project folder, the binary, a daemon and a scripted model server.
 
+pub mod browser;
 mod daemon;
 mod model;
 mod nats;
