@@ -34,3 +34,9 @@ impl fmt::Display for Digest {
         self.0.simple().fmt(f)
     }
 }
+
+impl From<u128> for Digest {
+    fn from(bits: u128) -> Digest {
+        Digest(Uuid::from_u128(bits))
+    }
+}

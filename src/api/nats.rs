@@ -2,9 +2,11 @@
 
 mod outside;
 
-use crate::bus::{Intake, Nats, PAYLOADS_PATH, Refusal, Settings, event_receipt, header};
+use crate::bus::{
+    Intake, Nats, OVERHEARD, PAYLOADS_PATH, Refusal, Settings, event_receipt, header,
+};
 use crate::digest::Digest;
-use crate::engine::{Engine, Event, Fire};
+use crate::engine::{ASKING, Engine, Event, Fire, Signal};
 use crate::failure::{Code, Failure};
 use crate::run::{Chain, RunId};
 use crate::traceparent::Traceparent;
@@ -13,16 +15,20 @@ use anyhow::{Result, anyhow, bail};
 use async_nats::Subscriber;
 use async_nats::jetstream::consumer::PullConsumer;
 use async_nats::jetstream::{self, AckKind};
+use futures_util::future::OptionFuture;
 use futures_util::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
 use serde_json::Value;
 use std::convert::Infallible;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 use tokio::sync::{Mutex, OnceCell};
 
 const PAUSE: Duration = Duration::from_secs(1);
 /// A fire for an unknown target is offered this often, a pause apart: its file may be on its way.
 const OFFERS: i64 = 11;
+/// In a cluster, each offer also waits for the other daemons' answers.
+const CLUSTER_OFFERS: i64 = 1 + OFFERS / (PAUSE.as_secs() + ASKING.as_secs()) as i64;
+const HEAD_START: Duration = Duration::from_millis(500);
 /// After an outage, subscribers get this long to come back: most clients try every two seconds,
 /// and the lifecycle subjects are kept by no stream.
 const GRACE: Duration = Duration::from_secs(3);
@@ -38,12 +44,13 @@ pub struct Front {
 
 impl Front {
     /// A server that this store has never reached must answer now, since its address may be a typo.
-    /// One that is known may be down: runs go on, and their messages wait.
+    /// One that is known may be down, unless it has a cluster's journal: runs go on, and their messages wait.
     pub async fn connect(engine: Engine, settings: Settings) -> Result<Front> {
         let front = Front { engine, settings, nats: OnceLock::new(), calls: OnceCell::new() };
         match front.claim().await {
             Err(error)
                 if error.is::<Refusal>()
+                    || front.settings.cluster
                     || !front.engine.knows_nats(&front.settings.addresses())? =>
             {
                 Err(error)
@@ -59,7 +66,14 @@ impl Front {
         }
         let nats = self.nats.get().expect("just set").clone();
         nats.connected.clone().wait_for(|up| *up).await?;
-        let intake = nats.claim(&self.engine.store_id().await?).await?;
+        let store = self.engine.store_id().await?;
+        let mut intake = match self.settings.cluster {
+            true => nats.claim(&self.engine.join(&nats, &self.settings).await?).await?,
+            false => nats.claim(&format!("Lattice store {store}")).await?,
+        };
+        if let Some(grace) = self.engine.grace() {
+            intake.own_events = Some(nats.events_for(&store, grace).await?);
+        }
         self.calls.get_or_try_init(|| nats.subscribe_to_calls().map_ok(Mutex::new)).await?;
         self.engine.nats_is_up(&self.settings.addresses())?;
         self.engine.use_nats(nats.clone());
@@ -105,63 +119,70 @@ impl Front {
     ) -> Result<Infallible> {
         let mut connected = nats.connected.clone();
         connected.mark_unchanged();
+        let fire = async |message: &_, receipt| self.fire(message, receipt).await;
+        let event = async |message: &_, receipt| self.event(message, receipt, true).await;
+        let again = async |message: &_, receipt| self.event(message, receipt, false).await;
+        let own_events =
+            intake.own_events.map(|own| self.consume(nats, own, Some("events"), again));
         tokio::select! {
-            _ = connected.changed() => bail!("the connection was lost"),
-            ended = self.consume(intake.fires, |message, receipt| self.fire(message, receipt)) => ended,
-            ended = self.consume(intake.events, |message, receipt| self.event(message, receipt)) => ended,
-            ended = self.answer_calls(nats) => ended,
-            ended = self.follow_subjects(nats) => ended,
-            ended = tokio::time::sleep(grace).then(|()| self.engine.send_outbox(nats)) => ended,
-            ended = self.engine.trim_events(nats) => ended,
-        }
+                    _ = connected.changed() => bail!("the connection was lost"),
+                    ended = self.consume(nats, intake.fires, Some("fires"), fire) => ended,
+                    ended = self.consume(nats, intake.events, Some("events"), event) => ended,
+                    Some(ended) = OptionFuture::from(own_events) => ended,
+        ended = self.answer_calls(nats) => ended,
+                    ended = self.follow_subjects(nats) => ended,
+                    ended = tokio::time::sleep(grace).then(|()| self.engine.send_outbox(nats)) => ended,
+                    ended = self.engine.trim_events(nats) => ended,
+                }
     }
 
     /// Takes messages in order, and acknowledges each once what it caused is on disk.
-    async fn consume<F: Future<Output = Result<(), Failure>>>(
+    /// `kind` names the stream, if it is one of Lattice's own.
+    async fn consume(
         &self,
+        nats: &Nats,
         consumer: PullConsumer,
-        take: impl Fn(&async_nats::Message, Digest) -> Result<F, Failure>,
+        kind: Option<&str>,
+        take: impl AsyncFn(&jetstream::Message, Digest) -> Result<(), Failure>,
     ) -> Result<Infallible> {
-        let messages =
-            consumer.stream().max_messages_per_batch(256).heartbeat(15 * PAUSE).messages().await?;
-        let handle = |message: jetstream::Message| {
-            let info = message.info().map(|info| {
-                // The time tells apart two streams that had the same name.
-                (
-                    Digest::of([
-                        info.stream,
-                        &info.stream_sequence.to_string(),
-                        &info.published.to_string(),
-                    ]),
-                    info.delivered,
-                )
-            });
-            let taken = info.map(|(receipt, offers)| (receipt, offers, take(&message, receipt)));
-            async move {
-                let (receipt, offers, taken) = taken.map_err(|error| anyhow!(error))?;
-                let verdict = match async { taken?.await }.await {
-                    Ok(()) => AckKind::Ack,
-                    Err(why)
-                        if matches!(
-                            why.code,
-                            Code::QueueFull | Code::Unavailable | Code::StoreFailed
-                        ) =>
-                    {
-                        AckKind::Nak(Some(5 * PAUSE))
-                    }
-                    Err(why) if why.code == Code::UnknownTarget && offers < OFFERS => {
-                        AckKind::Nak(Some(PAUSE))
-                    }
-                    Err(why) => self
-                        .engine
-                        .reject(receipt, &message.subject, &message.payload, &why)
-                        .await
-                        .map(|()| AckKind::Ack)?,
-                };
-                message.ack_with(verdict).await.map_err(|error| anyhow!(error))
-            }
+        let most_offers = if self.settings.cluster { CLUSTER_OFFERS } else { OFFERS };
+        let handle = async |message: jetstream::Message| {
+            let info = message.info().map_err(|error| anyhow!(error))?;
+            // The time tells apart two streams that had the same name.
+            let receipt = Digest::of([
+                info.stream,
+                &info.stream_sequence.to_string(),
+                &info.published.to_string(),
+            ]);
+            // A daemon that was frozen or away may hold a message whose run has been pruned since.
+            let is_old = self.engine.grace().is_some_and(|grace| age(&message) > grace / 2);
+            let is_done = match kind.filter(|_| is_old) {
+                Some(kind) => nats.consumed(kind).await? >= info.stream_sequence,
+                None => false,
+            };
+            let taken = if is_done { Ok(()) } else { take(&message, receipt).await };
+            let verdict = match taken {
+                Ok(()) => AckKind::Ack,
+                Err(why)
+                    if matches!(
+                        why.code,
+                        Code::QueueFull | Code::Unavailable | Code::StoreFailed
+                    ) =>
+                {
+                    AckKind::Nak(Some(5 * PAUSE))
+                }
+                Err(why) if why.code == Code::UnknownTarget && info.delivered < most_offers => {
+                    AckKind::Nak(Some(PAUSE))
+                }
+                Err(why) => self
+                    .engine
+                    .reject(receipt, &message.subject, &message.payload, &why)
+                    .await
+                    .map(|()| AckKind::Ack)?,
+            };
+            message.ack_with(verdict).await.map_err(|error| anyhow!(error))
         };
-        messages.map_err(anyhow::Error::from).try_for_each_concurrent(1024, handle).await?;
+        nats.pull(consumer).await?.try_for_each_concurrent(1024, handle).await?;
         bail!("the consumer has gone")
     }
 
@@ -171,30 +192,45 @@ impl Front {
         below.split_once('.').map_or("", |(_, name)| name)
     }
 
-    fn fire(
-        &self,
-        message: &async_nats::Message,
-        receipt: Digest,
-    ) -> Result<impl Future<Output = Result<(), Failure>> + use<>, Failure> {
+    async fn fire(&self, message: &jetstream::Message, receipt: Digest) -> Result<(), Failure> {
         let fire = Fire { receipt: Some(receipt), ..read_fire(message)? };
-        Ok(self.engine.fire(self.name_in(message), fire, false).map(|fired| fired.map(drop)))
+        self.engine.fire(self.name_in(message), fire, false).await.map(drop)
     }
 
-    fn event(
+    /// In a cluster an event comes to one daemon first, and then to each for itself.
+    async fn event(
         &self,
-        message: &async_nats::Message,
+        message: &jetstream::Message,
         receipt: Digest,
-    ) -> Result<impl Future<Output = Result<(), Failure>> + use<>, Failure> {
+        is_first: bool,
+    ) -> Result<(), Failure> {
         let payload = match header(message, header::REFERENCE)
             .and_then(|path| path.strip_prefix(PAYLOADS_PATH))
         {
-            Some(id) => self.engine.payload(id)?,
+            Some(id) => self.engine.payload(id).await?,
             None => read_payload(message)?,
         };
         let receipt = header(message, header::EVENT_ID)
             .map_or(receipt, |id| event_receipt(id, &message.subject));
-        let event = Event::outside(self.name_in(message), payload, Some(receipt))?;
-        Ok(self.engine.deliver(Event { chain: chain_of(message, Some(receipt)), ..event }))
+        let (prefix, name) = (self.engine.prefix(), self.name_in(message));
+        let (chain, receipt) = (chain_of(message, Some(receipt)), Some(receipt));
+        // By then the runs that the first has started are known here, and are not raced for.
+        let head_start = async || {
+            if !is_first {
+                tokio::time::sleep(HEAD_START.saturating_sub(age(message))).await;
+            }
+        };
+        if message.subject[prefix.len() + 1..].starts_with(OVERHEARD) {
+            let signal = Signal { subject: format!("{prefix}.{name}"), via: None, chain, receipt };
+            head_start().await;
+            return self.engine.overhear(signal, payload).await;
+        }
+        let event = Event { chain, ..Event::outside(name, payload, receipt)? };
+        if is_first != self.settings.cluster {
+            self.engine.display(&event);
+        }
+        head_start().await;
+        self.engine.deliver(event, is_first).await
     }
 
     async fn answer_calls(&self, nats: &Arc<Nats>) -> Result<Infallible> {
@@ -234,6 +270,11 @@ impl Front {
         }
         bail!("the subscription for calls has ended")
     }
+}
+
+fn age(message: &jetstream::Message) -> Duration {
+    let published = message.info().map(|info| SystemTime::from(info.published));
+    published.ok().and_then(|published| published.elapsed().ok()).unwrap_or_default()
 }
 
 fn header<'m>(message: &'m async_nats::Message, name: &str) -> Option<&'m str> {

@@ -242,12 +242,12 @@ async fn show(
     Path(id): Path<String>,
     Query(flags): Query<Flags>,
 ) -> Result<Response> {
-    engine.show(engine.resolve(&id)?, flags.wait, flags.prompts).await.map(run)
+    engine.show(engine.resolve(&id).await?, flags.wait, flags.prompts).await.map(run)
 }
 
 async fn cancel(State(engine): State<Engine>, Path(id): Path<String>) -> Result<Response> {
     engine
-        .stop(engine.resolve(&id)?, Code::Cancelled.because("the run was cancelled"))
+        .stop(engine.resolve(&id).await?, Code::Cancelled.because("the run was cancelled"))
         .await
         .map(run)
 }
@@ -267,7 +267,7 @@ async fn rerun(
     let is_empty = body.is_end_stream();
     let Rerun { from } =
         if is_empty { Rerun::default() } else { read_json(body, r#"{"from": "…"}"#).await? };
-    let id = engine.resolve(&id)?;
+    let id = engine.resolve(&id).await?;
     let answer = engine.rerun(id, from.as_deref(), receipt(&headers), flags.wait).await?;
     Ok(json(if flags.wait { StatusCode::OK } else { StatusCode::ACCEPTED }, answer.json))
 }
@@ -294,13 +294,13 @@ async fn decide(
         answer: Option<String>,
     }
     let Verdict { approve, answer } = read_json(body, r#"{"approve": true}"#).await?;
-    engine.decide(engine.resolve(&id)?, &decision, approve, answer).await.map(run)
+    engine.decide(engine.resolve(&id).await?, &decision, approve, answer).await.map(run)
 }
 
 async fn learn(State(engine): State<Engine>, Path(id): Path<String>) -> Result<Response> {
     Ok(json(
         StatusCode::OK,
-        json!({"methods": engine.learn(engine.resolve(&id)?).await?}).to_string(),
+        json!({"methods": engine.learn(engine.resolve(&id).await?).await?}).to_string(),
     ))
 }
 
@@ -329,7 +329,7 @@ async fn forget(
 }
 
 async fn payload(State(engine): State<Engine>, Path(id): Path<String>) -> Result<String> {
-    engine.payload(&id)
+    engine.payload(&id).await
 }
 
 async fn carry_chain(State(engine): State<Engine>, Path(root): Path<RunId>) -> Result<Response> {

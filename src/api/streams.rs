@@ -29,7 +29,7 @@ pub(super) async fn run(
     let since = since.ok_or_else(|| {
         Code::BadRequest.because("Last-Event-ID must be the id of an event in this stream")
     })?;
-    let updates = engine.watch(engine.resolve(&id)?, since, flags.wait).await?;
+    let updates = engine.watch(engine.resolve(&id).await?, since, flags.wait).await?;
     let batches = stream::unfold(updates, move |mut updates| async move {
         let events = match updates.recv().await? {
             Update::Notices(notices) => notices

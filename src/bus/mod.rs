@@ -3,7 +3,7 @@
 mod nats;
 mod request;
 
-pub use nats::{Intake, Keeper, Nats, Refusal, Settings, Source, Sources};
+pub use nats::{CLUSTER, Intake, Keeper, Lease, Nats, Refusal, Settings, Source, Sources, Work};
 
 use crate::config::Millis;
 use crate::digest::Digest;
@@ -11,6 +11,8 @@ use crate::run::Chain;
 use serde::{Deserialize, Serialize};
 
 pub const REJECTED: &str = "rejected";
+/// In a cluster, before the subject of a lifecycle message that something reacts to.
+pub const OVERHEARD: &str = "overheard.";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Message {
@@ -19,7 +21,7 @@ pub struct Message {
     /// The same each time that this message is sent.
     pub id: String,
     pub payload: String,
-    /// Only on an event.
+    /// Only on what may start runs.
     pub chain: Option<Chain>,
     pub at: Millis,
 }

@@ -1,12 +1,15 @@
 //! The connection to NATS, and Lattice's streams on it. Uses nothing newer than server 2.9.
 
 mod outside;
+mod pull;
+mod work;
 
 pub use outside::{Keeper, Source, Sources};
+pub use work::{Lease, Work};
 
-use super::{Message, PAYLOADS_PATH, REJECTED, header};
+use super::{Message, OVERHEARD, PAYLOADS_PATH, REJECTED, header};
 use anyhow::{Context, Result, anyhow, bail};
-use async_nats::jetstream::consumer::{AckPolicy, PullConsumer, pull};
+use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, PullConsumer, pull::Config};
 use async_nats::jetstream::context::GetStreamErrorKind;
 use async_nats::jetstream::stream::{self, DiscardPolicy, RetentionPolicy};
 use async_nats::jetstream::{self, ErrorCode};
@@ -16,6 +19,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 use tokio::sync::watch;
 
+/// What the description of a cluster's streams begins with, before its id.
+pub const CLUSTER: &str = "Lattice cluster ";
 const CONSUMER: &str = "daemon";
 /// A message is acknowledged as soon as its run is on disk, so this need not cover any call.
 const ACK_WAIT: Duration = Duration::from_secs(5);
@@ -34,6 +39,9 @@ pub struct Settings {
         hide_env_values = true
     )]
     pub servers: Vec<ServerAddr>,
+    /// Share the work with the other daemons on this prefix, and keep the journals in JetStream
+    #[arg(long, env = "LATTICE_CLUSTER", requires = "servers", value_parser = clap::builder::BoolishValueParser::new())]
+    pub cluster: bool,
     /// A .creds file, with a user's JWT and seed
     #[arg(long, env = "LATTICE_NATS_CREDS", value_name = "FILE", requires = "servers")]
     nats_creds: Option<PathBuf>,
@@ -78,6 +86,12 @@ impl Settings {
 
     async fn options(&self) -> Result<ConnectOptions> {
         let mut options = ConnectOptions::new().name("lattice").max_reconnects(None);
+        if self.cluster {
+            // A daemon that is slower than the others to come back loses its runs to them.
+            options = options.reconnect_delay_callback(|attempts| {
+                Duration::from_millis(50 * attempts.saturating_sub(1).min(6) as u64)
+            });
+        }
         match self.servers.iter().find_map(|server| Some((server.username()?, server.password()))) {
             Some((user, Some(password))) => {
                 options = options.user_and_password(unescape(user), unescape(password))
@@ -114,6 +128,17 @@ impl Settings {
     }
 }
 
+fn intake(name: &str) -> Config {
+    Config {
+        durable_name: Some(name.into()),
+        ack_policy: AckPolicy::Explicit,
+        ack_wait: ACK_WAIT,
+        // Fires for an unknown target stay pending for a while, and must not hold up the rest.
+        max_ack_pending: 100_000,
+        ..Default::default()
+    }
+}
+
 fn unescape(part: &str) -> String {
     percent_encoding::percent_decode_str(part).decode_utf8_lossy().into_owned()
 }
@@ -121,6 +146,12 @@ fn unescape(part: &str) -> String {
 /// Trying again would not help.
 #[derive(Debug)]
 pub struct Refusal(String);
+
+impl Refusal {
+    pub fn new(why: String) -> Refusal {
+        Refusal(why)
+    }
+}
 
 impl std::fmt::Display for Refusal {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
@@ -130,8 +161,9 @@ impl std::fmt::Display for Refusal {
 
 pub struct Nats {
     pub client: Client,
-    jetstream: jetstream::Context,
+    pub jetstream: jetstream::Context,
     pub prefix: String,
+    is_cluster: bool,
     /// Changes when the connection is lost or made.
     pub connected: watch::Receiver<bool>,
 }
@@ -139,6 +171,8 @@ pub struct Nats {
 pub struct Intake {
     pub fires: PullConsumer,
     pub events: PullConsumer,
+    /// In a cluster, the events again, for this daemon alone.
+    pub own_events: Option<PullConsumer>,
 }
 
 impl Nats {
@@ -157,8 +191,14 @@ impl Nats {
         let client = client.map_err(|error| {
             anyhow!("cannot connect to NATS at {}: {error}", settings.addresses())
         })?;
+        let mut jetstream = jetstream::new(client.clone());
+        if settings.cluster {
+            // A request that a dying server swallowed is soon made again.
+            jetstream.set_timeout(Duration::from_secs(3));
+        }
         Ok(Nats {
-            jetstream: jetstream::new(client.clone()),
+            jetstream,
+            is_cluster: settings.cluster,
             client,
             prefix: prefix.to_owned(),
             connected,
@@ -166,90 +206,116 @@ impl Nats {
     }
 
     /// A stream's name cannot hold a dot, and no prefix holds a tilde.
-    fn stream_name(&self, kind: &str) -> String {
+    pub fn stream_name(&self, kind: &str) -> String {
         format!("{}_{kind}", self.prefix.replace('.', "~"))
     }
 
-    /// Makes what is missing of the streams and consumers, which `store` then owns.
-    pub async fn claim(&self, store: &str) -> Result<Intake> {
+    pub fn expect_jetstream(&self) -> Result<()> {
         if !self.client.server_info().jetstream {
             bail!(Refusal("this NATS server has JetStream turned off; start it with `-js`".into()));
         }
-        let fires = self
-            .stream(store, "fires", "fire.>", RetentionPolicy::WorkQueue, Duration::ZERO)
-            .await?;
-        let events = self
-            .stream(store, "events", "event.>", RetentionPolicy::Limits, Duration::ZERO)
-            .await?;
-        self.stream(
-            store,
-            "rejected",
-            REJECTED,
-            RetentionPolicy::Limits,
-            Duration::from_secs(30 * 86_400),
-        )
-        .await?;
-        let config = || pull::Config {
-            durable_name: Some(CONSUMER.into()),
-            ack_policy: AckPolicy::Explicit,
-            ack_wait: ACK_WAIT,
-            // Fires for an unknown target stay pending for a while, and must not hold up the rest.
-            max_ack_pending: 100_000,
-            ..Default::default()
-        };
+        Ok(())
+    }
+
+    /// Makes what is missing of the streams and consumers, which `owner` then has.
+    pub async fn claim(&self, owner: &str) -> Result<Intake> {
+        self.expect_jetstream()?;
+        let work_queue =
+            |config: &mut stream::Config| config.retention = RetentionPolicy::WorkQueue;
+        let fires = self.stream(owner, "fires", &["fire.>"], work_queue).await?;
+        let subjects = ["event.>", &format!("{OVERHEARD}>")];
+        let subjects = &subjects[..if self.is_cluster { 2 } else { 1 }];
+        let events = self.stream(owner, "events", subjects, |_| {}).await?;
+        let month = |config: &mut stream::Config| config.max_age = Duration::from_secs(30 * 86_400);
+        self.stream(owner, "rejected", &[REJECTED], month).await?;
         Ok(Intake {
-            fires: fires.get_or_create_consumer(CONSUMER, config()).await?,
-            events: events.get_or_create_consumer(CONSUMER, config()).await?,
+            fires: fires.get_or_create_consumer(CONSUMER, intake(CONSUMER)).await?,
+            events: events.get_or_create_consumer(CONSUMER, intake(CONSUMER)).await?,
+            own_events: None,
         })
     }
 
-    async fn stream(
+    /// Every event that the cluster has not consumed, for one daemon alone: the daemon that
+    /// takes an event for the cluster may lack this one's files. It lapses after `patience`.
+    pub async fn events_for(&self, store: &str, patience: Duration) -> Result<PullConsumer> {
+        let (name, start_sequence) = (format!("store-{store}"), self.consumed("events").await? + 1);
+        let config = Config {
+            deliver_policy: DeliverPolicy::ByStartSequence { start_sequence },
+            inactive_threshold: patience,
+            ..intake(&name)
+        };
+        let events = self.jetstream.get_stream_no_info(self.stream_name("events")).await?;
+        Ok(events.get_or_create_consumer(&name, config).await?)
+    }
+
+    pub async fn find_stream(&self, kind: &str) -> Result<Option<stream::Stream>> {
+        let name = self.stream_name(kind);
+        match self.jetstream.get_stream(&name).await {
+            Err(error) if matches!(error.kind(), GetStreamErrorKind::JetStream(error) if error.error_code() == ErrorCode::STREAM_NOT_FOUND) => {
+                Ok(None)
+            }
+            found => found.map(Some).with_context(|| format!("cannot look up the stream {name}")),
+        }
+    }
+
+    /// `subjects` are below the prefix.
+    pub async fn stream(
         &self,
-        store: &str,
+        owner: &str,
         kind: &str,
-        subject: &str,
-        retention: RetentionPolicy,
-        max_age: Duration,
+        subjects: &[&str],
+        adjust: impl FnOnce(&mut stream::Config),
     ) -> Result<stream::Stream> {
-        let (name, owner) = (self.stream_name(kind), format!("Lattice store {store}"));
-        let config = stream::Config {
-            name: name.clone(),
-            description: Some(owner.clone()),
-            subjects: vec![format!("{}.{subject}", self.prefix)],
-            retention,
-            max_age,
+        let is_replicated = self.is_cluster && self.client.server_info().cluster.is_some();
+        let mut config = stream::Config {
+            name: self.stream_name(kind),
+            description: Some(owner.to_owned()),
+            subjects: subjects.iter().map(|it| format!("{}.{it}", self.prefix)).collect(),
             discard: DiscardPolicy::New,
+            num_replicas: if is_replicated { 3 } else { 1 },
             ..Default::default()
         };
-        let stream = match self.jetstream.get_stream(&name).await {
-            Ok(stream) => stream,
-            Err(error) if matches!(error.kind(), GetStreamErrorKind::JetStream(error) if error.error_code() == ErrorCode::STREAM_NOT_FOUND) => {
-                self.jetstream
-                    .create_stream(config)
-                    .await
-                    .with_context(|| format!("cannot create the stream {name}"))?
-            }
-            Err(error) => {
-                return Err(error).with_context(|| format!("cannot look up the stream {name}"));
-            }
+        adjust(&mut config);
+        let Some(stream) = self.find_stream(kind).await? else {
+            let refusal = format!("cannot create the stream {}", config.name);
+            return self.jetstream.create_stream(config).await.context(refusal);
         };
-        let mut found = stream.cached_info().config.clone();
-        match found.description.replace(owner.clone()).filter(|other| !other.is_empty()) {
-            None => drop(self.jetstream.update_stream(found).await?),
+        let found = &stream.cached_info().config;
+        match found.description.as_deref().filter(|other| !other.is_empty()) {
+            None => {
+                let stream::Config { description, subjects, .. } = config;
+                let claimed = stream::Config { description, subjects, ..found.clone() };
+                self.jetstream.update_stream(claimed).await?;
+            }
             Some(other) if other == owner => {}
-            Some(other) => bail!(Refusal(format!(
-                "the NATS prefix `{}` belongs to another store (stream {name} says \"{other}\"; this is store {store}). \
-                 Use another --prefix, or --data with that store's folder. If that store is gone for good, clear the \
-                 description of the streams {}, or delete them",
-                self.prefix,
-                self.stream_name("*")
-            ))),
+            Some(other) => bail!(self.taken(kind, other, owner)),
         }
         Ok(stream)
     }
 
+    pub fn taken(&self, kind: &str, other: &str, owner: &str) -> Refusal {
+        let remedy = if other.starts_with(CLUSTER) && !self.is_cluster {
+            "add --cluster"
+        } else {
+            "--data with that store's folder"
+        };
+        Refusal(format!(
+            "the NATS prefix `{}` belongs to another store (stream {} says \"{other}\"; this is \"{owner}\"). \
+             Use another --prefix, or {remedy}. If that store is gone for good, clear the \
+             description of the streams {}, or delete them",
+            self.prefix,
+            self.stream_name(kind),
+            self.stream_name("*")
+        ))
+    }
+
+    /// The largest payload that is sure to fit a message.
+    pub fn room(&self) -> usize {
+        self.client.max_payload().saturating_sub(OVERHEAD)
+    }
+
     pub fn fits(&self, payload: &str) -> bool {
-        payload.len() + OVERHEAD <= self.client.max_payload()
+        payload.len() <= self.room()
     }
 
     /// What stands in for a payload that does not fit: its small fields, and where to get it all.
@@ -290,7 +356,7 @@ impl Nats {
                 message.payload = stand_in;
             }
             let subject = format!("{}.{}", self.prefix, message.subject);
-            if message.event_name().is_some() || message.subject == REJECTED {
+            if message.chain.is_some() || message.subject == REJECTED {
                 acks.push(
                     self.jetstream
                         .publish_with_headers(subject, headers, message.payload.into())
@@ -323,13 +389,16 @@ impl Nats {
         Ok(self.client.request("$JS.API.INFO", "".into()).await.map(drop)?)
     }
 
-    /// The sequence up to which every event has been consumed, and when that stream was made.
-    pub async fn events_consumed(&self) -> Result<(u64, String)> {
+    /// The sequence up to which every message of `fires` or `events` has been consumed.
+    pub async fn consumed(&self, kind: &str) -> Result<u64> {
+        let stream = self.jetstream.get_stream_no_info(self.stream_name(kind)).await?;
+        Ok(stream.consumer_info(CONSUMER).await?.ack_floor.stream_sequence)
+    }
+
+    /// Tells apart two streams of events that had the same name.
+    pub async fn events_created(&self) -> Result<String> {
         let stream = self.jetstream.get_stream(self.stream_name("events")).await?;
-        Ok((
-            stream.consumer_info(CONSUMER).await?.ack_floor.stream_sequence,
-            stream.cached_info().created.to_string(),
-        ))
+        Ok(stream.cached_info().created.to_string())
     }
 
     pub async fn trim_events(&self, up_to: u64) -> Result<()> {

@@ -28,7 +28,12 @@ pub async fn serve(mut folder: Folder, args: Serve) -> Result<()> {
     super::open::announce(&folder, listener.local_addr()?)?;
     let token = folder.token()?;
     let has_nats = !args.nats.servers.is_empty();
-    let options = DaemonOptions { retain: args.retain, prefix: args.prefix.to_string(), has_nats };
+    let options = DaemonOptions {
+        retain: args.retain,
+        prefix: args.prefix.to_string(),
+        has_nats,
+        is_cluster: args.nats.cluster,
+    };
     let holder = Holder::open(&folder, take_store(&folder).await?, Some(options))?;
     let engine = &holder.engine;
     let nats = if has_nats { Some(Front::connect(engine.clone(), args.nats).await?) } else { None };
@@ -61,9 +66,10 @@ pub async fn serve(mut folder: Folder, args: Serve) -> Result<()> {
     let outcome = match &nats {
         None => until_stopped.map(Ok).await,
         Some(nats) => tokio::select! {
-            () = until_stopped => nats.flush().map(Ok).await,
-            refusal = nats.serve() => Err(refusal),
-        },
+                    () = until_stopped => nats.flush().map(Ok).await,
+                    refusal = nats.serve() => Err(refusal),
+        refusal = engine.expelled() => Err(refusal),
+                },
     };
     holder.close().await;
     // Lets the last answers reach those who were waiting.

@@ -14,7 +14,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 /// A file that a command was given.
-#[derive(serde::Serialize, serde::Deserialize)]
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub struct Given {
     pub path: String,
     pub text: String,

@@ -1,7 +1,7 @@
 //! What a fire means: a new run, or one to join, resume or return.
 
 use super::runs::Live;
-use super::{Answer, Core, Engine, now};
+use super::{Answer, Change, Core, Engine, now};
 use crate::config::{Definition, Given, Id, Mode, Obligation};
 use crate::coordinator::PlanFile;
 use crate::digest::Digest;
@@ -15,7 +15,7 @@ use std::sync::Arc;
 use unicode_normalization::UnicodeNormalization;
 
 /// The body of a fire, over HTTP and NATS alike.
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Fire {
     pub goal: Option<String>,
@@ -36,7 +36,7 @@ pub struct Fire {
     pub traceparent: Option<crate::traceparent::Traceparent>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct Local {
     pub plan: Option<Given>,
@@ -108,21 +108,20 @@ pub(super) fn check_sizes(request: &Request) -> Result<()> {
 
 impl Engine {
     /// Answers once the run is on disk or, with `wait`, once it ends or waits. Also gives the
-    /// run's position before this fire. The fire takes effect when this is called.
+    /// run's position before this fire. Outside a cluster, it takes effect when this is called.
     pub fn fire(
         &self,
         target: &str,
-        fire: Fire,
+        mut fire: Fire,
         wait: bool,
     ) -> impl Future<Output = Result<(Answer, u64)>> + use<> {
-        let mut core = self.lock();
-        let admitted = core
-            .admit(target, fire)
-            .and_then(|(id, since)| Ok((core.reply(id, wait, false)?, since)));
-        async move {
-            let (reply, since) = admitted?;
-            Ok((reply.await.unwrap_or_else(|_| Err(super::leaving()))?, since))
-        }
+        let target = target.to_owned();
+        let admit = move |core: &mut Core| {
+            // Only a cluster tries twice.
+            let fire = if core.member.is_some() { fire.clone() } else { std::mem::take(&mut fire) };
+            core.admit(&target, fire)
+        };
+        self.act(admit, wait)
     }
 }
 
@@ -142,8 +141,13 @@ impl Core {
             return Ok(known.clone());
         }
         self.check_files()?;
-        let definition =
-            Arc::new(self.lattice.define(target, as_agent, project, engine.secrets())?);
+        let definition = match self.lattice.define(target, as_agent, project, engine.secrets()) {
+            Ok(definition) => Arc::new(definition),
+            Err(why) if why.code == Code::UnknownTarget => {
+                return self.borrowed(target, as_agent).ok_or(why);
+            }
+            Err(why) => return Err(why),
+        };
         self.definitions.insert(name, definition.clone());
         Ok(definition)
     }
@@ -262,6 +266,14 @@ impl Core {
                 if fire.detached && today.is_none() && !self.engine().is_daemon() {
                     return Ok((id, since));
                 }
+                if today.is_none() && self.member.is_some() {
+                    // Its holder may be another daemon, whose appends this must not come between.
+                    fire.receipt
+                        .map(|receipt| self.change(Change::Named(receipt, id)))
+                        .transpose()?;
+                    self.journal.name(last_fired(), id);
+                    return Ok((id, since));
+                }
                 let mut live = self.take(id)?;
                 today.into_iter().for_each(|definition| live.feed(Input::Reopen(definition)));
                 (live, since)
@@ -269,11 +281,16 @@ impl Core {
             None => {
                 self.check_queue()?;
                 let definition = self.definition_for(&request, &fire.local)?;
-                (self.create(request, name, definition), 0)
+                let is_fresh = fire.fresh == Some(true) && request.key.is_none();
+                let mut live = self.create(request, name, definition);
+                live.is_fresh = is_fresh;
+                (live, 0)
             }
         };
         let id = live.run.id;
-        self.journal.name(last_fired(), id);
+        if self.member.is_none() {
+            self.journal.name(last_fired(), id);
+        }
         fire.receipt.into_iter().for_each(|receipt| live.feed(Input::Receive(receipt)));
         if !fire.detached || self.engine().is_daemon() {
             self.begin(&mut live);
@@ -291,7 +308,8 @@ impl Core {
         {
             return Ok(None);
         }
-        let is_live = self.live.contains_key(&id);
+        let is_live = self.live.contains_key(&id)
+            || (self.member.is_some() && self.journal.status(id)? == Some(Status::Running));
         let found = self.peek(id, |_, run| {
             let lapsed =
                 now().saturating_sub(run.state.active_at) > run.definition.workflow.resume_within.0;
@@ -333,13 +351,15 @@ impl Core {
         definition: Arc<Definition>,
     ) -> Box<Live> {
         let (run, record) = Run::create(RunId(uuid::Uuid::now_v7()), request, definition, now());
-        name.into_iter().for_each(|name| self.journal.name(name, run.id));
-        Live::new(run, Some(record), self.policy.clone())
+        let mut live = Live::new(run, Some(record), self.policy.clone());
+        live.name = name;
+        live
     }
 
-    /// Begins a queued run if there is room, or else leaves it for when there is.
+    /// Begins a queued run if there is room, or else leaves it for when there is. In a cluster, that
+    /// is for whoever takes it from the queue.
     pub(super) fn begin(&mut self, live: &mut Live) {
-        if live.run.state.status != Status::Queued {
+        if live.run.state.status != Status::Queued || self.member.is_some() {
             return;
         }
         if self.has_room(&live.run) {

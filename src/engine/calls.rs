@@ -9,6 +9,7 @@ use crate::text::shortened;
 use crate::tool::{self, Site};
 use crate::traceparent::Traceparent;
 use crate::{limits, model};
+use serde_json::Value;
 use std::sync::Mutex;
 use tokio::task::AbortHandle;
 
@@ -33,17 +34,14 @@ impl Core {
         let Some(live) = self.live.get_mut(&id) else { return };
         let Some(effect) = live.run.effect(call) else { return };
         // An edit of memory commits with its result, so it happens once whatever is resumed.
-        if let Effect::Job(_, job) = &effect
+        if let Effect::Job(caller, job) = &effect
             && let Job::Memory { tool, arguments, mind } = &**job
             && tool.edits_memory()
+            && self.member.is_none()
         {
-            let mut arguments = arguments.clone();
-            for value in
-                arguments.as_object_mut().into_iter().flat_map(|fields| fields.values_mut())
-            {
-                *value = engine.secrets().scrub(value.as_str().unwrap_or_default()).into();
-            }
-            let edited = mind.edit(*tool, &arguments, &mut self.journal).map_err(CallError::from);
+            let arguments = without_secrets(arguments, engine.secrets());
+            let edited =
+                self.edit_memory(mind, *tool, &arguments, caller.key).map_err(CallError::from);
             let outcome =
                 scrubbed(edited.map(|text| Outcome::Printed(text.into())), engine.secrets());
             return self.drive_live(id, Input::Result(call, outcome));
@@ -75,6 +73,15 @@ impl Core {
             let _ = watcher.try_send(Update::Token(token.to_string()));
         }
     }
+}
+
+/// The arguments of an edit of memory, which are all text.
+fn without_secrets(arguments: &Value, secrets: &Secrets) -> Value {
+    let mut arguments = arguments.clone();
+    for value in arguments.as_object_mut().into_iter().flat_map(|fields| fields.values_mut()) {
+        *value = secrets.scrub(value.as_str().unwrap_or_default()).into();
+    }
+    arguments
 }
 
 /// Every result passes through here on its way to the journal.
@@ -159,6 +166,20 @@ impl Engine {
             }
             Job::Builtin { tool, arguments, agent, search } => {
                 site.call_builtin(tool, &arguments, &agent, search.as_deref(), caller).await
+            }
+            Job::Memory { tool, arguments, mind } if tool.edits_memory() => {
+                let arguments = without_secrets(&arguments, self.secrets());
+                loop {
+                    match self
+                        .transact(|core| core.edit_memory(&mind, tool, &arguments, caller.key))
+                        .await
+                    {
+                        Err(why)
+                            if why.code == crate::failure::Code::Unavailable
+                                && self.health().is_ok() => {}
+                        edited => break edited.map_err(CallError::from),
+                    }
+                }
             }
             Job::Memory { tool, arguments, mind } => {
                 self.read_memory(tool, &arguments, &mind).await

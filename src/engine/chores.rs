@@ -1,12 +1,13 @@
 //! What falls due for runs that are in the store only: timeouts while waiting, and pruning.
 
 use super::admission::{can_reopen, last_fired, name_of};
-use super::{Core, Engine, now, report};
+use super::memory::{consolidation_name, memory_of};
+use super::{Change, Core, Engine, Role, now, report};
 use crate::config::Millis;
-use crate::digest::Digest;
+
 use crate::failure::{Code, Result};
 use crate::journal::{Chore, Clock};
-use crate::run::{Input, Run, RunId, Status};
+use crate::run::{Run, RunId, Status};
 use std::time::Duration;
 
 /// In one commit, so that a backlog does not stall the runs under way.
@@ -17,8 +18,11 @@ const SLACK: Millis = 50;
 const LEAST_RETAIN: Millis = 2_000;
 /// By then NATS has redelivered any message whose acknowledgement was lost.
 const REDELIVERY: Millis = 15_000;
-/// Senders of webhooks try again for about three days.
-const LEAST_RECEIPT: Millis = 7 * 86_400_000;
+/// In a cluster every daemon has every chore. The others come this much after the clerk, and
+/// mostly find it done.
+const SECOND_LOOK: Millis = 3_000;
+/// An append that a chore proposes may be lost, so the chore is looked at again after this.
+const RECHECK: Millis = 10_000;
 
 pub(super) async fn run(engine: Engine) {
     while !engine.lock().closed {
@@ -30,12 +34,13 @@ pub(super) async fn run(engine: Engine) {
 }
 
 impl Core {
-    fn retain(&self) -> Millis {
+    pub(super) fn retain(&self) -> Millis {
         self.engine().0.options.daemon.as_ref().map_or(0, |daemon| daemon.retain.0)
     }
 
     fn delay(&self, clock: Clock) -> Millis {
-        if matches!(clock, Clock::Ended) { self.retain() } else { 0 }
+        let lag = if self.has_role(|| Role::Clerk) { 0 } else { SECOND_LOOK };
+        lag + if matches!(clock, Clock::Ended) { self.retain() } else { 0 }
     }
 
     pub(super) fn schedule(&mut self, clock: Clock, at: Millis, chore: Chore) {
@@ -44,16 +49,6 @@ impl Core {
             self.next_chore = at + self.delay(clock);
             self.engine().0.has_chore.notify_one();
         }
-    }
-
-    /// Whether `receipt` is new. It is then known for `--retain`, and at least a week.
-    pub(super) fn is_first(&mut self, receipt: Digest) -> Result<bool> {
-        let is_new = self.journal.note_receipt(receipt)?;
-        if is_new {
-            let until = now() + self.retain().max(LEAST_RECEIPT);
-            self.schedule(Clock::Timer, until, Chore::Receipt(receipt));
-        }
-        Ok(is_new)
     }
 
     /// Gives the time until there is more to do.
@@ -73,6 +68,7 @@ impl Core {
                 oldest_unsent = self.journal.unsent(0)?.first().map(|(_, message)| message.at);
             }
             for chore in chores {
+                self.begin_anew();
                 report(match chore {
                     Chore::Run(id) => self.look_after(id, oldest_unsent),
                     Chore::Event(kept) => self.forget_event(kept),
@@ -90,7 +86,13 @@ impl Core {
 
     fn look_after(&mut self, id: RunId, oldest_unsent: Option<Millis>) -> Result<()> {
         match self.journal.status(id)? {
-            Some(Status::Waiting) => self.drive(id, Input::Tick),
+            Some(Status::Waiting) => {
+                self.rouse(id)?;
+                if self.has_proposed() {
+                    self.schedule(Clock::Timer, now() + RECHECK, Chore::Run(id));
+                }
+                Ok(())
+            }
             Some(status) if status.has_ended() => {
                 let run = self.journal.replay(id, |_, _| {})?;
                 let name = name_of(&run.request);
@@ -98,15 +100,27 @@ impl Core {
                     name.map(|name| self.journal.named(name)).transpose()?.flatten() == Some(id);
                 match self.kept_until(&run, is_found_again, oldest_unsent) {
                     until if until > now() => self.schedule(Clock::Timer, until, Chore::Run(id)),
-                    _ => self.journal.prune(
-                        &run,
-                        run.state.receipts.iter().copied().chain(name).chain([last_fired()]),
-                    )?,
+                    _ if self.is_awaited_by_skill(&run)? => {
+                        self.schedule(Clock::Timer, now() + self.grace(), Chore::Run(id))
+                    }
+                    _ if self.member.is_some() => {
+                        self.schedule(Clock::Timer, now() + RECHECK, Chore::Run(id));
+                        self.propose_pruning(id)?
+                    }
+                    _ => self.prune(&run)?,
                 }
                 Ok(())
             }
             _ => Ok(()),
         }
+    }
+
+    pub(super) fn prune(&mut self, run: &Run) -> Result<()> {
+        let consolidation = run.definition.consolidates.then(|| consolidation_name(memory_of(run)));
+        let names = [name_of(&run.request), consolidation, Some(last_fired())];
+        self.journal
+            .prune(run, run.state.receipts.iter().copied().chain(names.into_iter().flatten()))?;
+        self.forget_gathering(run)
     }
 
     fn kept_until(&self, run: &Run, is_found_again: bool, oldest_unsent: Option<Millis>) -> Millis {
@@ -124,7 +138,9 @@ impl Core {
     }
 
     fn redelivered_by(&self, received: Millis) -> Millis {
-        if self.engine().has_nats() {
+        if self.member.is_some() {
+            received + self.grace()
+        } else if self.engine().has_nats() {
             self.nats_since.unwrap_or_else(now).max(received) + REDELIVERY
         } else {
             0
@@ -142,7 +158,8 @@ impl Core {
 
 impl Engine {
     /// A payload that was sent by reference.
-    pub fn payload(&self, id: &str) -> Result<String> {
+    pub async fn payload(&self, id: &str) -> Result<String> {
+        self.catch_up().await?;
         let unknown =
             || Code::NotFound.because("there is no such payload; it may have been pruned");
         self.lock().journal.payload(id)?.ok_or_else(unknown)
@@ -151,13 +168,8 @@ impl Engine {
     /// Keeps a payload that is sent by reference for `--retain`, and at least ten minutes.
     pub async fn keep_payload(&self, id: &str, payload: &str) -> Result<()> {
         self.transact(|core| {
-            core.journal.keep_payload(id, payload);
-            core.schedule(
-                Clock::Timer,
-                now() + core.retain().max(600_000),
-                Chore::Payload(id.to_owned()),
-            );
-            Ok(())
+            let until = now() + core.retain().max(600_000);
+            core.change(Change::Payload(id.to_owned(), payload.to_owned(), until))
         })
         .await
     }

@@ -62,7 +62,17 @@ async fn reopen(engine: &Engine, failure: Failure) {
     let journal = loop {
         tokio::time::sleep(REOPEN_PAUSE).await;
         let folder = engine.0.options.store();
-        match tokio::task::spawn_blocking(move || Journal::open(&folder)).await {
+        let discarded = std::mem::take(&mut engine.lock().discards_store)
+            .then(|| engine.0.options.scratch().join(uuid::Uuid::new_v4().to_string()));
+        let open = move || {
+            // Moved first, so that no half of it is ever opened.
+            if let Some(away) = discarded {
+                let _ =
+                    std::fs::rename(&folder, &away).and_then(|()| std::fs::remove_dir_all(away));
+            }
+            Journal::open(&folder)
+        };
+        match tokio::task::spawn_blocking(open).await {
             _ if engine.lock().closed => return,
             Ok(Ok(journal)) => break journal,
             Ok(Err(failure)) => tracing::debug!("{failure}"),
@@ -97,6 +107,7 @@ impl Core {
             .for_each(|waiter| drop(waiter.send(Err(why.clone()))));
         self.watchers.clear();
         self.live.clear();
+        self.member.iter_mut().for_each(super::cluster::Member::abandon);
         self.running.clear();
         self.engine().0.call_landed.notify_waiters();
     }

@@ -1,6 +1,6 @@
 //! Publishes events, and what runs do.
 
-use super::{Core, Engine, Signal, Update, now};
+use super::{Change, Core, Engine, Signal, Update, now};
 use crate::bus::{Message, REJECTED, event_receipt};
 use crate::config::EventName;
 use crate::digest::Digest;
@@ -10,6 +10,7 @@ use crate::run::{Chain, Record, Run, RunId};
 use serde_json::json;
 use std::sync::Arc;
 
+#[derive(Clone)]
 pub struct Event {
     pub name: EventName,
     pub payload: String,
@@ -67,30 +68,39 @@ impl Engine {
     pub async fn emit_once(&self, receipt: Digest, events: Vec<Event>) -> Result<bool> {
         self.transact(|core| {
             core.check_queue()?;
-            let is_new = core.is_first(receipt)?;
-            for event in events.into_iter().filter(|_| is_new) {
-                let id = event.chain.root.to_string();
-                core.raise(event, id)?;
+            if core.journal.has_receipt(receipt)? {
+                return Ok(false);
             }
-            Ok(is_new)
+            for event in &events {
+                core.raise(event.clone(), event.chain.root.to_string())?;
+            }
+            core.change(Change::Receipt(receipt, core.receipts_last_until())).map(|()| true)
         })
         .await
     }
 
-    /// Starts the runs for an event that came from the stream. That takes effect when this is called.
-    pub fn deliver(&self, event: Event) -> impl Future<Output = Result<()>> + use<> {
-        let engine = self.clone();
-        self.transact(move |core| {
+    /// Starts the runs for an event that came from the stream. Of a cluster's daemons, one
+    /// `is_first` to see each event, and wakes the runs that wait for it.
+    pub async fn deliver(&self, event: Event, is_first: bool) -> Result<()> {
+        self.transact(|core| {
             core.check_queue()?;
-            if engine.0.subjects.receiver_count() > 0 {
-                core.show(event.message(String::new()));
-            }
             event
                 .receipt
                 .into_iter()
                 .try_for_each(|receipt| core.post_webhooks(&event, receipt))?;
-            core.route(&event).map(drop)
+            if is_first {
+                core.wake_sleepers(&event)?;
+            }
+            core.react_to(&event).map(drop)
         })
+        .await
+    }
+
+    /// Tells those who tail the subjects of an event that came from the stream.
+    pub fn display(&self, event: &Event) {
+        if self.0.subjects.receiver_count() > 0 {
+            self.lock().show(event.message(String::new()));
+        }
     }
 
     /// Says on `rejected` why the message `id` started nothing.
@@ -113,9 +123,8 @@ impl Engine {
             at: now(),
         };
         self.transact(|core| {
-            core.overhear(REJECTED, &message.payload, Event::first_of_chain(Some(id)));
-            core.publish(message);
-            Ok(())
+            core.overhear(&message, Event::first_of_chain(Some(id)))?;
+            core.publish(message.clone())
         })
         .await
     }
@@ -140,26 +149,18 @@ impl Core {
         let id = |position: u64| format!("{}-{position}", run.id);
         let has_subscribers = engine.has_nats() || engine.0.subjects.receiver_count() > 0;
         // The run that records the end of a chain must not carry it on.
-        let is_overheard = !self.lattice.subjects.is_empty()
+        let is_overheard = self.overheard_subjects().next().is_some()
             && run.state.error.as_ref().is_none_or(|error| error.code != Code::EventLoop);
         if has_subscribers || is_overheard || self.watchers.contains_key(&run.id) {
             let notices: Arc<[_]> = run.notices(record).collect();
-            for notice in notices.iter().filter(|_| is_overheard) {
-                notice
-                    .subject
-                    .iter()
-                    .for_each(|subject| self.overhear(subject, &notice.json, run.chain()));
-            }
-            for notice in notices.iter().filter(|_| has_subscribers) {
-                if let Some(subject) = notice.subject.clone() {
-                    self.publish(Message {
-                        subject,
-                        id: id(notice.position),
-                        payload: notice.json.clone(),
-                        chain: None,
-                        at: record.at,
-                    });
+            for notice in notices.iter().filter(|_| has_subscribers || is_overheard) {
+                let Some(subject) = notice.subject.clone() else { continue };
+                let (id, payload) = (id(notice.position), notice.json.clone());
+                let message = Message { subject, id, payload, chain: None, at: record.at };
+                if is_overheard {
+                    self.overhear(&message, run.chain())?;
                 }
+                self.publish(message)?;
             }
             self.tell_watchers(run.id, Update::Notices(notices));
         }
@@ -181,9 +182,12 @@ impl Core {
 
     fn send_out(&mut self, event: &Event, id: String) -> Result<()> {
         let engine = self.engine();
-        self.post_webhooks(event, event_receipt(&id, &event.subject(engine.prefix())))?;
+        // In a cluster that waits until the event comes back, to daemons with other files too.
+        if self.member.is_none() {
+            self.post_webhooks(event, event_receipt(&id, &event.subject(engine.prefix())))?;
+        }
         if engine.has_nats() || engine.0.subjects.receiver_count() > 0 {
-            self.publish(event.message(id));
+            self.publish(event.message(id))?;
         }
         Ok(())
     }
@@ -204,18 +208,21 @@ impl Core {
         });
     }
 
-    fn publish(&mut self, message: Message) {
+    pub(super) fn publish(&mut self, message: Message) -> Result<()> {
+        if self.member.as_ref().is_some_and(|member| !member.is_applying()) {
+            return self.change(Change::Posted(message));
+        }
         let engine = self.engine();
         if engine.has_nats() {
             self.journal.post(&message);
             self.then(|core| core.engine().0.has_unsent.notify_one());
         }
         // With NATS, an event is shown when it comes back from the stream.
-        if engine.0.subjects.receiver_count() > 0
-            && !(engine.has_nats() && message.event_name().is_some())
+        if engine.0.subjects.receiver_count() > 0 && !(engine.has_nats() && message.chain.is_some())
         {
             self.show(message);
         }
+        Ok(())
     }
 
     fn show(&mut self, message: Message) {
@@ -225,10 +232,14 @@ impl Core {
     /// Wakes the runs that wait for it, and starts one for each target that reacts.
     /// One that cannot start is recorded as failed.
     pub(super) fn route(&mut self, event: &Event) -> Result<Vec<RunId>> {
+        let mut runs = self.wake_sleepers(event)?;
+        runs.extend(self.react_to(event)?);
+        Ok(runs)
+    }
+
+    fn react_to(&mut self, event: &Event) -> Result<Vec<RunId>> {
         let subject = event.subject(self.engine().prefix());
         let signal = Signal { subject, via: None, chain: event.chain, receipt: event.receipt };
-        let mut runs = self.wake_sleepers(event)?;
-        runs.extend(self.react(&signal, &event.payload)?);
-        Ok(runs)
+        self.react(&signal, &event.payload)
     }
 }

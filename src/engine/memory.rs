@@ -1,11 +1,11 @@
 //! Writes to memory with the facts that cause them, consolidates it, and shows it.
 
-use super::{Core, Engine, now};
-use crate::config::{Agent, Builtin, Definition, Id, Memory, Recall, Role, Switch};
+use super::{Change, Core, Engine, now};
+use crate::config::{Agent, Builtin, Definition, Id, Memory, Millis, Recall, Role, Switch};
 use crate::digest::Digest;
 use crate::failure::{Code, Result};
 use crate::journal::{Chore, Clock};
-use crate::memory::{self, Entry, Keeper};
+use crate::memory::{self, Amendment, Entry, Keeper};
 use crate::run::{
     CallError, Cause, Chain, Fact, Mind, Preparation, Record, Request, Run, RunId, Status,
 };
@@ -17,6 +17,8 @@ use uuid::Uuid;
 /// Entries in one consolidation. More bring on another.
 const CONSOLIDATED_AT_ONCE: usize = 10;
 
+const CONSOLIDATION_PAUSE: Millis = 1_000;
+
 /// Which memory, and what of it to search or forget. With no entry and no block, all is forgotten.
 #[derive(Default, serde::Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -27,6 +29,16 @@ pub struct Selection {
     pub block: Option<String>,
 }
 
+/// Leads to the latest run that consolidates `memory`.
+pub(super) fn consolidation_name(memory: Digest) -> Digest {
+    Digest::of([&b"consolidation"[..], memory.bytes()])
+}
+
+/// Of a run that consolidates.
+pub(super) fn memory_of(run: &Run) -> Digest {
+    memory::digest(&run.request.target, run.request.input["scope"].as_str().unwrap_or_default())
+}
+
 impl Core {
     /// Adds what the record that `run` has just applied leaves in memory.
     pub(super) fn remember(&mut self, run: &Run, record: &Record) -> Result<()> {
@@ -35,16 +47,84 @@ impl Core {
         }
         for deed in run.deeds(record) {
             let mind = deed.mind.clone();
-            if deed.remember(run.id, record.at, self.engine().secrets(), &mut self.journal)? {
-                let interval = mind.settings.consolidate.map_or(0, |interval| interval.0);
-                self.schedule(
-                    Clock::Timer,
-                    record.at + interval,
-                    Chore::Consolidate(mind.digest()),
-                );
-            }
+            self.change(Change::Memory(deed.amendment(
+                run.id,
+                record.at,
+                self.engine().secrets(),
+            )))?;
             if self.engine().is_daemon() && mind.settings.recall.passive_inject {
                 self.then(|core| drop(tokio::spawn(core.engine().index_ahead(mind))));
+            }
+        }
+        Ok(())
+    }
+
+    /// Carries out one of the `core_memory_` tools, as the call with the key `by`.
+    pub(super) fn edit_memory(
+        &mut self,
+        mind: &Mind,
+        tool: Builtin,
+        arguments: &Value,
+        by: Digest,
+    ) -> Result<String> {
+        // In a cluster the edit is stored before its result, and its maker may have died between.
+        if self.journal.has_receipt(by)? {
+            return Ok("Saved.".into());
+        }
+        let (amendment, told) = mind.edit(tool, arguments, by, &self.journal)?;
+        self.change(Change::Memory(amendment)).map(|()| told)
+    }
+
+    /// `place` is the time and sequence of the amendment in a cluster's journal.
+    pub(super) fn amend(
+        &mut self,
+        amendment: Amendment,
+        place: Option<(Millis, u64)>,
+    ) -> Result<()> {
+        let at = place.map_or_else(now, |(at, _)| at);
+        match amendment {
+            Amendment::Remember { mind, session, entry, .. } => {
+                let place = (at, place.map(|(_, sequence)| sequence));
+                if mind.add(*entry, session, place, &mut self.journal)? {
+                    let interval = mind.settings.consolidate.map_or(0, |interval| interval.0);
+                    self.schedule(Clock::Timer, at + interval, Chore::Consolidate(mind.digest()));
+                }
+            }
+            Amendment::Block { mind, home, label, value, by } => {
+                self.journal.set_block(home, &label, value.as_deref())?;
+                if value.is_some() {
+                    mind.update(&mut self.journal, |_| {})?;
+                }
+                if let Some(by) = by.filter(|_| place.is_some()) {
+                    self.note_receipt(by, at + 86_400_000)?;
+                }
+            }
+            Amendment::Consolidated { memory, until } => {
+                let Some(Keeper { mind, .. }) = self.journal.keeper(memory)? else { return Ok(()) };
+                let has_more = mind.update(&mut self.journal, |keeper| {
+                    keeper.consolidated = keeper.consolidated.max(until);
+                    keeper.newest > keeper.consolidated
+                        && !std::mem::replace(&mut keeper.is_due, true)
+                })?;
+                if has_more {
+                    self.schedule(Clock::Timer, at, Chore::Consolidate(memory));
+                }
+            }
+            Amendment::Forget { memory, entry } => {
+                let keeper: Option<Keeper> = self.journal.keeper(memory)?;
+                match entry.map(|id| id.as_u128()) {
+                    None => self.journal.forget_memory(memory)?,
+                    Some(id) => {
+                        let is_there = self.journal.entry::<Entry>(memory, id)?.is_some();
+                        if let Some(Keeper { mind, .. }) = keeper.filter(|_| is_there) {
+                            self.journal.forget_entry(memory, id)?;
+                            mind.update(&mut self.journal, |keeper| {
+                                keeper.entries = keeper.entries.saturating_sub(1)
+                            })?;
+                        }
+                    }
+                }
+                self.engine().0.indexes.unload(memory);
             }
         }
         Ok(())
@@ -55,6 +135,13 @@ impl Core {
         let Some(Keeper { mind, consolidated, .. }) = self.journal.keeper(memory)? else {
             return Ok(());
         };
+        // Every daemon of a cluster comes here, and one consolidation at a time is enough.
+        let name = consolidation_name(memory);
+        let last = self.journal.named(name)?.map(|id| self.journal.status(id)).transpose()?;
+        if last.flatten().is_some_and(|status| !status.has_ended()) {
+            self.schedule(Clock::Timer, now() + CONSOLIDATION_PAUSE, Chore::Consolidate(memory));
+            return Ok(());
+        }
         mind.update(&mut self.journal, |keeper| keeper.is_due = false)?;
         let Some(mind) = self.as_declared(&mind)? else { return Ok(()) };
         let entries = mind.entries(
@@ -102,8 +189,11 @@ impl Core {
             cause: Some(Cause::new("memory.consolidate", chain)),
             ..Request::default()
         };
-        let mut live =
-            self.create(request, None, Arc::new(Definition::consolidating(agent, &self.lattice)?));
+        let mut live = self.create(
+            request,
+            Some(name),
+            Arc::new(Definition::consolidating(agent, &self.lattice)?),
+        );
         self.begin(&mut live);
         self.put_back(live)
     }
@@ -117,20 +207,8 @@ impl Core {
         {
             return Ok(());
         }
-        let input = &run.request.input;
-        let memory =
-            memory::digest(&run.request.target, input["scope"].as_str().unwrap_or_default());
-        let Some(Keeper { mind, .. }) = self.journal.keeper(memory)? else { return Ok(()) };
-        let has_more = mind.update(&mut self.journal, |keeper| {
-            keeper.consolidated = keeper
-                .consolidated
-                .max(serde_json::from_value(input["until"].clone()).unwrap_or_default());
-            keeper.newest > keeper.consolidated && !std::mem::replace(&mut keeper.is_due, true)
-        })?;
-        if has_more {
-            self.schedule(Clock::Timer, now(), Chore::Consolidate(memory));
-        }
-        Ok(())
+        let until = serde_json::from_value(run.request.input["until"].clone()).unwrap_or_default();
+        self.change(Change::Memory(Amendment::Consolidated { memory: memory_of(run), until }))
     }
 
     /// With the settings that the files have today, unless they have switched it off.
@@ -258,30 +336,30 @@ impl Engine {
         Selection { scope, entry, block, .. }: Selection,
     ) -> Result<()> {
         let memory = memory::digest(agent, &scope);
-        let forget = |core: &mut Core| {
-            let (mind, journal) = (core.keeper(agent, &scope)?.mind, &mut core.journal);
-            match (entry, block) {
+        self.transact(|core| {
+            let mind = core.keeper(agent, &scope)?.mind;
+            let mut amendments = vec![Amendment::Forget { memory, entry }];
+            match (entry, &block) {
                 (Some(id), _) => {
-                    journal.entry::<Entry>(memory, id.as_u128())?.ok_or_else(|| {
+                    core.journal.entry::<Entry>(memory, id.as_u128())?.ok_or_else(|| {
                         Code::NotFound.because(format!("this memory has no entry {id}"))
                     })?;
-                    journal.forget_entry(memory, id.as_u128())?;
-                    mind.update(journal, |keeper| keeper.entries = keeper.entries.saturating_sub(1))
                 }
-                (None, Some(label)) => mind.forget_block(&label, journal),
+                (None, Some(label)) => amendments = vec![mind.forget_block(label)?],
                 (None, None) => {
                     // A shared block goes with the last memory in its scope.
-                    let all: Vec<Keeper> = journal.keepers()?;
+                    let all: Vec<Keeper> = core.journal.keepers()?;
                     if all
                         .iter()
                         .all(|other| other.mind.scope != scope || other.mind.agent == mind.agent)
                     {
-                        journal.forget_memory(memory::digest("", &scope))?;
+                        amendments
+                            .push(Amendment::Forget { memory: memory::digest("", &scope), entry });
                     }
-                    journal.forget_memory(memory)
                 }
             }
-        };
-        self.transact(forget).await.map(|()| self.0.indexes.unload(memory))
+            amendments.into_iter().try_for_each(|amendment| core.change(Change::Memory(amendment)))
+        })
+        .await
     }
 }

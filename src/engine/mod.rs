@@ -7,7 +7,9 @@
 mod admission;
 mod browse;
 mod calls;
+mod change;
 mod chores;
+mod cluster;
 mod commit;
 mod events;
 mod memory;
@@ -30,6 +32,7 @@ mod webhooks;
 
 pub use admission::{Fire, Local};
 pub use browse::Search;
+pub use cluster::ASKING;
 pub use events::Event;
 pub use memory::Selection;
 pub use queries::{Filter, Update};
@@ -42,6 +45,9 @@ use crate::journal::Journal;
 use crate::model::Gates;
 use crate::run::RunId;
 use crate::tool::Servers;
+use change::Change;
+use cluster::Role;
+use futures_util::future::Either;
 use std::collections::{HashMap, HashSet};
 use std::ops::{Deref, DerefMut};
 use std::path::PathBuf;
@@ -61,6 +67,7 @@ pub struct DaemonOptions {
     pub retain: Duration,
     pub prefix: String,
     pub has_nats: bool,
+    pub is_cluster: bool,
 }
 
 #[derive(Clone)]
@@ -74,6 +81,7 @@ struct Shared {
     servers: Servers,
     /// Empty until the first connection is made.
     nats: watch::Sender<Option<Arc<crate::bus::Nats>>>,
+    cluster: std::sync::OnceLock<Arc<cluster::Cluster>>,
     indexes: recall::Indexes,
     reloader: reload::Handle,
     /// Every message once it is on disk, and `None` when the engine closes.
@@ -101,6 +109,10 @@ struct Core {
     journal: Journal,
     observer: observe::Observer,
     after_commit: Vec<Action>,
+    /// Only with `--cluster`.
+    member: Option<cluster::Member>,
+    /// The store is to be emptied when it is next opened.
+    discards_store: bool,
     lattice: Arc<Lattice>,
     policy: Arc<Policy>,
     /// Today's, by target and whether it is an agent.
@@ -148,6 +160,7 @@ impl DerefMut for Locked<'_> {
 impl Drop for Locked<'_> {
     fn drop(&mut self) {
         self.0.follow_up();
+        self.0.send_off();
         if self.0.journal.pages.has_changes() || !self.0.after_commit.is_empty() {
             self.1.has_work.notify_one();
         }
@@ -183,6 +196,7 @@ impl Engine {
             Code::StoreFailed
                 .because(format!("cannot write in {}: {error}", options.data.display()))
         })?;
+        let is_cluster = options.daemon.as_ref().is_some_and(|daemon| daemon.is_cluster);
         let secrets = Arc::new(Secrets::inherited());
         let fallback = options
             .daemon
@@ -198,11 +212,12 @@ impl Engine {
                 fallback,
             ),
             options,
-            core: Mutex::new(Core::new(engine.clone(), journal)),
+            core: Mutex::new(Core::new(engine.clone(), journal, is_cluster)),
             secrets,
             gates: Gates::default(),
             servers: Servers::default(),
             nats: Default::default(),
+            cluster: Default::default(),
             indexes: Default::default(),
             subjects: broadcast::channel(4096).0,
             outside_subjects: watch::Sender::default(),
@@ -214,6 +229,9 @@ impl Engine {
             call_landed: Notify::new(),
         }));
         engine.lock().observer.trace(&engine.0.secrets);
+        if engine.is_daemon() {
+            engine.lock().check_ownership()?;
+        }
         tokio::spawn(commit::run(engine.clone()));
         Ok(engine)
     }
@@ -221,7 +239,10 @@ impl Engine {
     /// Loads the files, resumes every run that was cut off, and takes up the queue and the chores.
     pub async fn start(&self) -> Result<()> {
         self.refresh().await;
-        self.transact(Core::recover).await?;
+        self.locally(Core::recover).await?;
+        if let Some(cluster) = self.0.cluster.get() {
+            self.take_part(cluster).await?;
+        }
         tokio::spawn(chores::run(self.clone()));
         tokio::spawn(schedules::run(self.clone()));
         Ok(())
@@ -247,7 +268,10 @@ impl Engine {
     pub async fn close(&self) {
         self.see_couriers_off().await;
         // If this cannot be written, the next start finds what a crash would have left.
-        let _ = self.transact(Core::suspend).await;
+        let _ = self.locally(Core::suspend).await;
+        if let Some(cluster) = self.0.cluster.get() {
+            self.leave(cluster).await;
+        }
         self.send_last_spans().await;
         let mut core = self.lock();
         core.closed = true;
@@ -270,8 +294,50 @@ impl Engine {
         Locked(self.0.core.lock().expect("no panic holds this lock"), &self.0)
     }
 
-    /// Runs `work` now, and answers once all that it wrote or saw is on disk.
-    fn transact<T, W: FnOnce(&mut Core) -> Result<T>>(
+    /// Answers once all that `work` wrote or saw is on disk. A single daemon does it at once. A
+    /// cluster's does it on an index that is up to date, and again if another daemon comes between.
+    /// There, `work` does not read what it has written.
+    fn transact<T, W: FnMut(&mut Core) -> Result<T>>(
+        &self,
+        work: W,
+    ) -> impl Future<Output = Result<T>> + use<T, W> {
+        match self.0.cluster.get() {
+            None => Either::Left(self.locally(work)),
+            Some(cluster) => Either::Right(Box::pin(cluster.clone().agree(work))),
+        }
+    }
+
+    /// Does `work` as `transact` does, and answers with the run that it names: at once or, with
+    /// `wait`, when that ends or waits.
+    fn act<T, W: FnMut(&mut Core) -> Result<(RunId, T)>>(
+        &self,
+        mut work: W,
+        wait: bool,
+    ) -> impl Future<Output = Result<(Answer, T)>> + use<T, W> {
+        let reply = move |core: &mut Core, (id, value)| Ok((core.reply(id, wait, false)?, value));
+        let replied = match self.0.cluster.get() {
+            None => {
+                let mut core = self.lock();
+                Either::Left(std::future::ready(
+                    work(&mut core).and_then(|done| reply(&mut core, done)),
+                ))
+            }
+            Some(cluster) => {
+                let (engine, agreed) = (self.clone(), cluster.clone().agree(work));
+                Either::Right(Box::pin(async move {
+                    let done = agreed.await?;
+                    reply(&mut engine.lock(), done)
+                }))
+            }
+        };
+        async move {
+            let (reply, value) = replied.await?;
+            Ok((reply.await.unwrap_or_else(|_| Err(leaving()))?, value))
+        }
+    }
+
+    /// Does `work` now on this daemon's own store, and answers once all that it wrote or saw is on disk.
+    fn locally<T, W: FnOnce(&mut Core) -> Result<T>>(
         &self,
         work: W,
     ) -> impl Future<Output = Result<T>> + use<T, W> {
@@ -290,12 +356,14 @@ impl Engine {
 }
 
 impl Core {
-    fn new(engine: Weak<Shared>, journal: Journal) -> Core {
+    fn new(engine: Weak<Shared>, journal: Journal, is_cluster: bool) -> Core {
         Core {
             engine,
             journal,
             observer: Default::default(),
             after_commit: Vec::new(),
+            member: is_cluster.then(Default::default),
+            discards_store: false,
             lattice: Arc::default(),
             policy: Arc::new(Policy { is_incomplete: true, ..Policy::default() }),
             definitions: HashMap::new(),

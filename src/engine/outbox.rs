@@ -1,6 +1,6 @@
 //! The engine's side of NATS: sends the outbox, and trims the events that have been consumed.
 
-use super::{Engine, now};
+use super::{Engine, Role, now};
 use crate::bus::Nats;
 use crate::config::Millis;
 use crate::failure::Result;
@@ -11,7 +11,7 @@ const BATCH_BYTES: usize = 512 << 10;
 
 impl Engine {
     pub async fn store_id(&self) -> Result<String> {
-        self.transact(|core| core.journal.meta("id")).await.map(Option::unwrap_or_default)
+        self.locally(|core| core.journal.meta("id")).await.map(Option::unwrap_or_default)
     }
 
     /// Whether this store has been connected at `address` before.
@@ -40,17 +40,21 @@ impl Engine {
 
     /// Whether there was anything to send.
     pub async fn send_some(&self, nats: &Nats) -> anyhow::Result<bool> {
-        let (sequences, messages): (Vec<_>, Vec<_>) =
-            self.transact(|core| core.journal.unsent(BATCH_BYTES)).await?.into_iter().unzip();
-        if messages.is_empty() {
+        if !self.lock().has_role(|| Role::Clerk) {
             return Ok(false);
         }
+        // A daemon that was frozen may learn here that it is the clerk no more.
+        let unsent = self.transact(|core| match core.has_role(|| Role::Clerk) {
+            true => core.journal.unsent(BATCH_BYTES),
+            false => Ok(Vec::new()),
+        });
+        let (sequences, messages): (Vec<_>, Vec<_>) = unsent.await?.into_iter().unzip();
+        let Some(last) = sequences.last() else { return Ok(false) };
         for message in messages.iter().filter(|message| !nats.fits(&message.payload)) {
             self.keep_payload(&message.id, &message.payload).await?;
         }
         nats.send(messages).await?;
-        let mut core = self.lock();
-        sequences.into_iter().try_for_each(|sequence| core.journal.sent(sequence))?;
+        self.lock().note_sent(last + 1)?;
         Ok(true)
     }
 
@@ -62,7 +66,7 @@ impl Engine {
             let mark: Option<(Millis, u64, String)> = self.lock().journal.meta(MARK)?;
             let due = mark.as_ref().map_or(0, |(at, ..)| at + retain);
             tokio::time::sleep(Duration::from_millis(due.saturating_sub(now()))).await;
-            let (consumed, stream) = nats.events_consumed().await?;
+            let (consumed, stream) = (nats.consumed("events").await?, nats.events_created().await?);
             if let Some((_, then, _)) =
                 mark.filter(|(_, then, marked)| *then > 0 && *marked == stream)
             {

@@ -4,13 +4,15 @@ use super::admission::last_fired;
 use super::{Answer, Core, Engine, leaving};
 use crate::config::Lattice;
 use crate::failure::{Code, Failure, Result};
-use crate::run::{Input, Notice, Run, RunId, Status};
+use crate::run::{Fact, Input, Notice, Run, RunId, Status};
 use crate::text::{excerpt, listing};
 use std::sync::Arc;
 use tokio::sync::{mpsc, oneshot};
 
 /// A page ends early once it is this large.
 const PAGE_BYTES: usize = 32 << 20;
+/// How long a run's holder in a cluster has to stop it.
+const SILENCE: std::time::Duration = std::time::Duration::from_secs(2);
 
 #[derive(Clone)]
 pub enum Update {
@@ -42,7 +44,8 @@ impl Engine {
     }
 
     /// `run` is an id, a unique prefix of one, or `last`.
-    pub fn resolve(&self, run: &str) -> Result<RunId> {
+    pub async fn resolve(&self, run: &str) -> Result<RunId> {
+        self.catch_up().await?;
         let journal = &self.lock().journal;
         let unknown = || {
             Code::NotFound.because(format!(
@@ -183,16 +186,23 @@ impl Engine {
 
     /// Ends a run that has not ended. One that was already stopped in this way is left as it is.
     pub async fn stop(&self, id: RunId, why: Failure) -> Result<Answer> {
-        self.steer(id, |run| match (run.state.status, &run.state.error) {
+        let began = std::time::Instant::now();
+        let choose = |run: &Run| match (run.state.status, &run.state.error) {
             (status, error)
                 if status.has_ended()
                     && error.as_ref().is_none_or(|error| error.code != why.code) =>
             {
                 Err(Code::Conflict.because(format!("run {id} has already ended as {status}")))
             }
-            _ => Ok(Input::Stop(why)),
-        })
-        .await
+            _ => Ok(Input::Stop(why.clone())),
+        };
+        let stop = |core: &mut Core| {
+            let input = core.peek(id, |_, run| choose(run))??;
+            // A holder that does not answer may have no successor, and its calls are to end anyway.
+            let drive = if began.elapsed() < SILENCE { Core::drive } else { Core::drive_here };
+            drive(core, id, input).map(|()| (id, ()))
+        };
+        Ok(self.act(stop, false).await?.0)
     }
 
     pub async fn decide(
@@ -207,7 +217,7 @@ impl Engine {
             answer.as_ref().map_or(0, String::len),
             crate::limits::PAYLOAD_BYTES,
         )?;
-        self.steer(id, |run| {
+        let choose = |run: &Run| {
             let pending = || run.state.decisions.values().map(|decision| decision.id);
             let found =
                 pending().find(|pending| pending.to_string() == decision).ok_or_else(|| {
@@ -222,28 +232,43 @@ impl Engine {
                         listing(pending())
                     ))
                 });
-            found.map(|decision| Input::Answer { decision, approve, answer })
-        })
-        .await
-    }
-
-    async fn steer(&self, id: RunId, choose: impl FnOnce(&Run) -> Result<Input>) -> Result<Answer> {
-        self.transact(|core| {
-            let input = core.peek(id, |_, run| choose(run))??;
-            core.drive(id, input)?;
-            core.peek(id, |core, run| core.answer(run, false))
-        })
-        .await
+            found.map(|decision| Input::Answer { decision, approve, answer: answer.clone() })
+        };
+        let mut was_open = false;
+        let decide = |core: &mut Core| {
+            match core.peek(id, |_, run| choose(run))? {
+                Ok(input) => core.drive(id, input)?,
+                // In a cluster, the run's holder has taken it in since the last try.
+                Err(_) if was_open && core.was_answered(id, (decision, approve, &answer))? => {}
+                Err(why) => return Err(why),
+            }
+            was_open = true;
+            Ok((id, ()))
+        };
+        Ok(self.act(decide, false).await?.0)
     }
 }
 
 impl Core {
+    fn was_answered(&mut self, id: RunId, given: (&str, bool, &Option<String>)) -> Result<bool> {
+        let is_it = |fact: &Fact| {
+            matches!(fact, Fact::Answered { decision, approve, answer }
+                if (&*decision.to_string(), *approve, answer) == given)
+        };
+        let mut found = false;
+        self.journal.replay(id, |_, record| found |= record.facts.iter().any(is_it))?;
+        Ok(found)
+    }
+
     /// Looks at a run without taking it on.
     pub(super) fn peek<T>(
         &mut self,
         id: RunId,
         look: impl FnOnce(&mut Core, &Run) -> T,
     ) -> Result<T> {
+        if self.member.is_some() {
+            return self.peek_mirror(id, look);
+        }
         let Some(live) = self.live.remove(&id) else {
             let run = self.journal.replay(id, |_, _| {})?;
             return Ok(look(self, &run));
@@ -276,7 +301,11 @@ impl Core {
         prompts: bool,
     ) -> Result<oneshot::Receiver<Result<Answer>>> {
         let (waiter, reply) = oneshot::channel();
-        if wait && (self.live.contains_key(&id) || self.journal.status(id)? == Some(Status::Queued))
+        let is_on_its_way = |status: Status| {
+            status == Status::Queued || (status == Status::Running && self.member.is_some())
+        };
+        if wait
+            && (self.live.contains_key(&id) || self.journal.status(id)?.is_some_and(is_on_its_way))
         {
             let waiters = self.waiters.entry(id).or_default();
             waiters.retain(|waiter| !waiter.is_closed());

@@ -2,6 +2,7 @@
 
 use super::admission::{check_sizes, name_of};
 use super::{Core, Engine};
+use crate::bus::{Message, OVERHEARD};
 use crate::config::{Definition, Id, Lattice, Millis, Reaction, Subject, to_template_value};
 use crate::digest::Digest;
 use crate::failure::{Code, Result};
@@ -74,18 +75,31 @@ impl Engine {
     /// Starts the runs for a message from outside the prefix. That takes effect when this is called.
     pub fn hear(
         &self,
-        signal: Signal,
+        mut signal: Signal,
         payload: String,
     ) -> impl Future<Output = Result<()>> + use<> {
+        let is_kept = signal.receipt.is_some();
+        // A cluster may try twice.
+        if !is_kept && self.0.cluster.get().is_some() {
+            signal.receipt = Some(Digest::of([uuid::Uuid::now_v7()]));
+        }
         self.transact(move |core| {
             core.check_queue()?;
             // It was on its way when a reload removed the subject, and must stay in its stream.
             let is_wanted = core.lattice.subjects.iter().any(|it| it.matches(&signal.subject));
-            if !is_wanted && signal.receipt.is_some() {
+            if !is_wanted && is_kept {
                 return Err(Code::Unavailable.because("nothing reacts to the subject any more"));
             }
             core.react(&signal, &payload).map(drop)
         })
+    }
+
+    /// Starts the runs for a lifecycle message that a cluster has passed on.
+    pub async fn overhear(&self, signal: Signal, payload: String) -> Result<()> {
+        self.transact(|core| {
+            core.check_queue().and_then(|()| core.react(&signal, &payload)).map(drop)
+        })
+        .await
     }
 
     pub fn heard_until(&self, subject: &Subject) -> Result<Option<Millis>> {
@@ -94,7 +108,7 @@ impl Engine {
     }
 
     pub async fn note_heard(&self, subject: &Subject, until: Millis) -> Result<()> {
-        self.transact(|core| {
+        self.locally(|core| {
             let mut heard: Heard = core.journal.meta(HEARD)?.unwrap_or_default();
             heard.retain(|known, _| core.lattice.subjects.iter().any(|it| it.as_str() == known));
             heard.insert(subject.as_str().to_owned(), until);
@@ -126,16 +140,19 @@ impl Engine {
 }
 
 impl Core {
-    /// Has one of Lattice's own messages reacted to in this batch. `subject` is below the prefix.
-    pub(super) fn overhear(&mut self, subject: &str, payload: &str, chain: Chain) {
-        if self.lattice.subjects.is_empty() {
-            return;
+    /// Has one of Lattice's own messages reacted to: in this batch or, in a cluster, as an event is.
+    pub(super) fn overhear(&mut self, message: &Message, chain: Chain) -> Result<()> {
+        let subject = format!("{}.{}", self.engine().prefix(), message.subject);
+        if !self.overheard_subjects().any(|wanted| wanted.matches(&subject)) {
+            return Ok(());
         }
-        let subject = format!("{}.{subject}", self.engine().prefix());
-        if self.lattice.subjects.iter().any(|wanted| wanted.matches(&subject)) {
-            let signal = Signal { subject, via: None, chain, receipt: None };
-            self.overheard.push_back((signal, payload.to_owned()));
+        if self.member.is_some() {
+            let subject = format!("{OVERHEARD}{}", message.subject);
+            return self.publish(Message { subject, chain: Some(chain), ..message.clone() });
         }
+        let signal = Signal { subject, via: None, chain, receipt: None };
+        self.overheard.push_back((signal, message.payload.clone()));
+        Ok(())
     }
 
     /// Starts one run for each target that reacts, and for each holder of each skill that does.

@@ -83,10 +83,10 @@ impl Engine {
         };
         let query = embedder.embed(&[query]).await?.remove(0);
         let mut loaded =
-            self.catch_up(mind, &embedder, self.0.indexes.get(memory).lock_owned().await).await?;
+            self.embed_new(mind, &embedder, self.0.indexes.get(memory).lock_owned().await).await?;
         if !loaded.index.suits(&query.0) {
             loaded.index = Index::default();
-            loaded = self.catch_up(mind, &embedder, loaded).await?;
+            loaded = self.embed_new(mind, &embedder, loaded).await?;
         }
         let known: Vec<_> = known.iter().map(|entry| entry.id.as_u128()).collect();
         let found = blocking(move || {
@@ -111,14 +111,14 @@ impl Engine {
         let embedder = self.embedder(&mind, &lattice);
         if let Ok(_turn) = self.0.indexes.ahead.try_lock()
             && let Ok(loaded) = self.0.indexes.get(mind.digest()).try_lock_owned()
-            && let Err(error) = self.catch_up(&mind, &embedder, loaded).await
+            && let Err(error) = self.embed_new(&mind, &embedder, loaded).await
         {
             tracing::warn!(agent = %mind.agent, "{:?}", self.secrets().scrub(&error.failure.to_string()));
         }
     }
 
     /// Loads the stored vectors that this embedder made, and embeds the entries after them.
-    async fn catch_up(
+    async fn embed_new(
         &self,
         mind: &Mind,
         embedder: &Embedder<'_>,

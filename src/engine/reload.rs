@@ -123,6 +123,7 @@ impl Engine {
         }
         let mut core = self.lock();
         self.adopt_subjects(&lattice);
+        core.member.iter().for_each(super::cluster::Member::files_changed);
         self.0.has_tick.notify_one();
         let mut is_incomplete = lattice.held_by.is_some();
         if !self.is_daemon() && !lattice.errors.is_empty() {

@@ -17,13 +17,11 @@ impl Engine {
         receipt: Option<Digest>,
         wait: bool,
     ) -> Result<Answer> {
-        let started = self.transact(|core| {
+        let start = |core: &mut Core| {
             let known = receipt.map(|receipt| core.journal.named(receipt)).transpose()?.flatten();
-            let id = known.map_or_else(|| core.rerun(old, from, receipt), Ok)?;
-            core.peek(id, |core, run| core.answer(run, false))
-        });
-        let answer = started.await?;
-        if wait { self.show(answer.id, true, false).await } else { Ok(answer) }
+            Ok((known.map_or_else(|| core.rerun(old, from, receipt), Ok)?, ()))
+        };
+        Ok(self.act(start, wait).await?.0)
     }
 }
 

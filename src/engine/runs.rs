@@ -3,6 +3,7 @@
 use super::calls::Task;
 use super::{Answer, Core, Update, now, report};
 use crate::config::{Id, Millis, Policy};
+use crate::digest::Digest;
 use crate::failure::{Failure, Result};
 use crate::journal::{Chore, Clock};
 use crate::run::{Detail, Fact, Input, Record, Run, RunId, Status};
@@ -14,7 +15,12 @@ use std::time::Duration;
 pub(super) struct Live {
     pub run: Run,
     /// The status that the indexes have it under, unless it is new.
-    indexed: Option<Status>,
+    pub indexed: Option<Status>,
+    /// Of a new run: what leads a later fire to it, and whether it starts whatever else has that name.
+    pub name: Option<Digest>,
+    pub is_fresh: bool,
+    /// In a cluster, this daemon has its lease.
+    pub is_held: bool,
     /// Decided, and not yet in the journal.
     unwritten: Option<Record>,
     /// By attempt.
@@ -30,6 +36,9 @@ impl Live {
             run,
             indexed,
             unwritten: created,
+            name: None,
+            is_fresh: false,
+            is_held: false,
             calls: HashMap::new(),
             timer: None,
             policy,
@@ -70,6 +79,11 @@ impl Core {
             self.check_files()?;
         }
         let mut live = Live::new(self.journal.replay(id, |_, _| {})?, None, self.policy.clone());
+        if self.member.is_some() {
+            // Without a lease, no call may start.
+            live.feed(Input::Drain);
+            return Ok(live);
+        }
         if !matches!(first, Input::Stop(_)) && !live.run.state.status.has_ended() {
             self.check_plugins(&live.run.definition)?;
         }
@@ -88,6 +102,14 @@ impl Core {
     }
 
     pub(super) fn drive(&mut self, id: RunId, input: Input) -> Result<()> {
+        if self.is_leased(id)? {
+            return self.send_letter(id, input);
+        }
+        self.drive_here(id, input)
+    }
+
+    /// In a cluster, this takes the run from any other daemon that holds it.
+    pub(super) fn drive_here(&mut self, id: RunId, input: Input) -> Result<()> {
         // A run that is only being stopped is not recovered, which could fail it for another reason.
         let first = if matches!(input, Input::Stop(_)) { input.clone() } else { Input::Recover };
         let mut live = self.take_with(id, first)?;
@@ -98,7 +120,7 @@ impl Core {
     /// For a timer or a result, which means nothing once its run has left memory.
     pub(super) fn drive_live(&mut self, id: RunId, input: Input) {
         if self.live.contains_key(&id) {
-            report(self.drive(id, input));
+            report(self.drive_here(id, input));
         }
     }
 
@@ -109,21 +131,20 @@ impl Core {
         for attempt in live.run.take_abandoned() {
             live.calls.remove(&attempt);
         }
-        if let Some(record) = live.unwritten.take().filter(|record| !record.facts.is_empty()) {
-            self.write(&live.run, &record)?;
-        }
-        let status = live.run.state.status;
-        if live.indexed != Some(status) {
-            self.moved(&live.run, live.indexed.replace(status));
-        }
+        self.check_ownership()?;
+        let record = live.unwritten.take().filter(|record| !record.facts.is_empty());
+        let goes_on = match self.member {
+            Some(_) => self.propose_record(&live, record)?,
+            None => self.commit_record(&mut live, record)?,
+        };
         let wakes_at = live.run.wakes_at();
-        if status != Status::Running {
-            wakes_at.into_iter().for_each(|at| self.schedule(Clock::Timer, at, Chore::Run(id)));
-        } else {
+        if goes_on {
             if wakes_at != live.timer.as_ref().map(|(at, _)| *at) {
                 live.timer = wakes_at.map(|at| (at, Task::spawn(wake(engine.clone(), id, at))));
             }
             self.live.insert(id, live);
+        } else if live.run.state.status != Status::Running {
+            wakes_at.into_iter().for_each(|at| self.schedule(Clock::Timer, at, Chore::Run(id)));
         }
         if self.draining {
             engine.0.call_landed.notify_waiters();
@@ -131,7 +152,26 @@ impl Core {
         Ok(())
     }
 
-    fn write(&mut self, run: &Run, record: &Record) -> Result<()> {
+    /// Says whether the run is running.
+    fn commit_record(&mut self, live: &mut Live, record: Option<Record>) -> Result<bool> {
+        let (run, id, status) = (&live.run, live.run.id, live.run.state.status);
+        live.name.take().into_iter().for_each(|name| self.journal.name(name, id));
+        if let Some(record) = record {
+            let calls: Vec<_> = record.calls(run.state.position).collect();
+            if !calls.is_empty() {
+                self.then(move |core| calls.into_iter().for_each(|call| core.start_call(id, call)));
+            }
+            self.write(run, &record)?;
+            self.remember(run, &record)?;
+        }
+        if live.indexed != Some(status) {
+            self.moved(run, live.indexed.replace(status));
+        }
+        Ok(status == Status::Running)
+    }
+
+    /// Stores the record that `run` has just applied, with all that follows from it alone.
+    pub(super) fn write(&mut self, run: &Run, record: &Record) -> Result<()> {
         let id = run.id;
         for fact in &record.facts {
             self.index_wait(run, fact);
@@ -139,6 +179,7 @@ impl Core {
                 Fact::Opened { .. } => self.journal.keep_definition(id, &run.definition)?,
                 Fact::Received(receipt) => self.journal.name(*receipt, id),
                 Fact::Inherited(_) => self.journal.name(super::admission::last_fired(), id),
+                _ if !self.is_author() => {}
                 Fact::Warned(warning) => tracing::warn!(run = %id, "{warning:?}"),
                 Fact::Asked(decision) => {
                     tracing::warn!(run = %id, decision = %decision.id, "{:?}", decision.message)
@@ -148,18 +189,18 @@ impl Core {
         }
         self.observe(run, record);
         self.journal.append(run, record);
-        let calls: Vec<_> = record.calls(run.state.position).collect();
-        if !calls.is_empty() {
-            self.then(move |core| calls.into_iter().for_each(|call| core.start_call(id, call)));
-        }
-        self.announce(run, record)?;
-        self.remember(run, record)
+        self.announce(run, record)
     }
 
-    fn moved(&mut self, run: &Run, before: Option<Status>) {
+    pub(super) fn moved(&mut self, run: &Run, before: Option<Status>) {
         let (id, target, status) = (run.id, &run.request.target, run.state.status);
         self.journal.index(run, before);
-        if status == Status::Running {
+        if before.is_none() {
+            report(self.await_holders(run));
+        }
+        if self.member.is_some() {
+            // The queue's consumer does the counting.
+        } else if status == Status::Running {
             *self.running.entry(target.clone()).or_default() += 1;
         } else if before == Some(Status::Running) {
             self.running.entry(target.clone()).and_modify(|count| *count -= 1);
@@ -177,7 +218,9 @@ impl Core {
             }
             let error =
                 run.state.error.as_ref().map(|error| tracing::field::debug(error.to_string()));
-            tracing::info!(run = %id, %target, error, "{status}");
+            if self.is_author() {
+                tracing::info!(run = %id, %target, error, "{status}");
+            }
             self.release_schedule(run);
             report(self.gather(run));
         }
@@ -219,6 +262,9 @@ impl Core {
     }
 
     pub(super) fn begin_queued(&mut self, target: &Id) -> Result<()> {
+        if self.member.is_some() {
+            return Ok(());
+        }
         let is_daemon = self.engine().is_daemon();
         loop {
             let ours = |entry: &Result<RunId>| {
@@ -237,7 +283,7 @@ impl Core {
     }
 
     pub(super) fn recover(&mut self) -> Result<()> {
-        for id in self.journal.active()? {
+        for id in if self.member.is_some() { Vec::new() } else { self.journal.active()? } {
             // One damaged run must not keep the others down.
             report(self.take(id).and_then(|live| self.put_back(live)));
         }
@@ -253,6 +299,7 @@ impl Core {
 
     pub(super) fn drain(&mut self) {
         self.draining = true;
+        self.member.iter().for_each(super::cluster::Member::files_changed);
         self.drive_all(Input::Drain);
     }
 

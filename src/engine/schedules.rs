@@ -3,7 +3,7 @@
 //! How far a schedule has been followed commits with the runs that this started, so a tick starts
 //! one run whatever crashes. Its receipt still holds if the schedule is taken out and put back.
 
-use super::{Core, Engine, now};
+use super::{Change, Core, Engine, Role, now};
 use crate::config::{Id, Millis, Overlap, Schedule};
 use crate::digest::Digest;
 use crate::failure::Result;
@@ -15,7 +15,6 @@ use serde_json::json;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-const PROGRESS: &str = "schedules";
 /// What the `cause` of a scheduled run begins with.
 const CAUSE: &str = "schedule.";
 /// The ticks that one schedule may have waiting. Past that, the oldest are dropped.
@@ -26,7 +25,7 @@ const GLANCE: Millis = 30_000;
 const LATEST: Millis = 2 * GLANCE;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-struct Progress {
+pub(super) struct Progress {
     /// Of the keys that say when it ticks.
     timing: Digest,
     /// Each tick up to here has been started, dropped, or put in `owed`.
@@ -62,9 +61,13 @@ impl Core {
     /// Gives the time of the next tick.
     fn follow_schedules(&mut self, up_since: Millis) -> Result<Option<Millis>> {
         let (lattice, now) = (self.lattice.clone(), now());
-        let before: BTreeMap<Id, Progress> = self.journal.meta(PROGRESS)?.unwrap_or_default();
-        let (mut after, mut next) = (BTreeMap::new(), Vec::new());
+        let before: BTreeMap<Id, Progress> = self.journal.schedules()?;
+        let mut next = Vec::new();
         for schedule in lattice.schedules.values() {
+            if !self.has_role(|| Role::Schedule(schedule.id.clone())) {
+                continue;
+            }
+            self.begin_anew();
             let mut progress = before.get(&schedule.id).cloned().unwrap_or_default();
             let Schedule { every, cron, timezone, .. } = &**schedule;
             let timing = Digest::of([text::json(&(every, cron, timezone, schedule.is_enabled()))]);
@@ -80,17 +83,25 @@ impl Core {
             } else {
                 progress.owed.clear();
             }
-            after.insert(schedule.id.clone(), progress);
+            if before.get(&schedule.id) != Some(&progress) {
+                self.change(Change::Schedule(schedule.id.clone(), Some(progress)))?;
+            }
         }
-        if after != before {
-            self.journal.set_meta(PROGRESS, &after)?;
+        // In a cluster, it may be in another daemon's files.
+        for gone in before.into_keys().filter(|id| !lattice.schedules.contains_key(id)) {
+            if self.member.is_none() {
+                self.change(Change::Schedule(gone, None))?;
+            }
         }
         Ok(next.into_iter().min())
     }
 
     fn start_owed(&mut self, schedule: &Schedule, progress: &mut Progress) -> Result<()> {
+        let started_before = progress.last_run;
         while let Some(&tick) = progress.owed.front().filter(|_| self.check_queue().is_ok()) {
             let last = progress.last_run.map(|id| self.journal.status(id)).transpose()?.flatten();
+            // In a cluster, one that has just been started is not in the index yet.
+            let last = last.or((progress.last_run != started_before).then_some(Status::Queued));
             match (schedule.overlap, last.is_some_and(|status| !status.has_ended())) {
                 (Overlap::Queue, true) => break,
                 (Overlap::Skip, true) => {

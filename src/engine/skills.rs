@@ -2,12 +2,17 @@
 
 use super::reactions::{Occasion, join_chain};
 use super::{Core, Event};
-use crate::config::Skill;
+use crate::config::{Id, Skill};
 use crate::digest::Digest;
 use crate::failure::{Code, Result};
-use crate::journal::Gathering;
-use crate::run::{Run, RunId};
+
+use crate::run::{Activation, Run, RunId};
 use serde_json::{Map, json};
+
+fn activation_of(run: &Run) -> Option<(&Id, &Activation)> {
+    let cause = run.request.cause.as_ref()?;
+    cause.skill.as_ref().zip(cause.activation.as_ref())
+}
 
 impl Core {
     pub(super) fn activate(
@@ -17,9 +22,22 @@ impl Core {
         in_chain: &mut usize,
     ) -> Result<Vec<RunId>> {
         let Some(key) = occasion.key_under(&skill.reacts_to) else { return Ok(Vec::new()) };
-        let (signal, activation) = (occasion.signal, Digest::of([uuid::Uuid::now_v7()]));
+        let signal = occasion.signal;
         // A holder's other skills, and its own reactions, have keys of their own.
         let own_key = key.clone().ok().flatten().map(|key| format!("{}:{key}", skill.id));
+        // Daemons that race to activate it each start some of the holders, so they must agree on this.
+        let id = match (&own_key, signal.receipt) {
+            _ if self.member.is_none() => Digest::of([uuid::Uuid::now_v7()]),
+            (Some(key), _) => Digest::of(["key", key]),
+            (None, receipt) => {
+                Digest::of([receipt.unwrap_or_default().bytes(), skill.id.as_bytes()])
+            }
+        };
+        let activation = (!skill.emits.is_empty()).then(|| Activation {
+            id,
+            emits: skill.emits.clone(),
+            holders: skill.agents.clone(),
+        });
         let (mut requests, mut earlier) = (Vec::new(), Vec::new());
         for holder in &skill.agents {
             let as_agent = self.lattice.workflows.contains_key(holder);
@@ -29,24 +47,21 @@ impl Core {
                 request.goal = prompt.into();
             }
             if let Some(cause) = &mut request.cause {
-                (cause.skill, cause.activation) = (Some(skill.id.clone()), Some(activation));
+                (cause.skill, cause.activation) = (Some(skill.id.clone()), activation.clone());
             }
             let receipt = signal.receipt.map(|receipt| {
                 Digest::of([receipt.bytes(), b"skill", skill.id.as_bytes(), holder.as_bytes()])
             });
-            earlier.extend(self.started_for(&request, receipt)?);
-            requests.push((request, receipt));
+            match self.started_for(&request, receipt)? {
+                Some(run) => earlier.push(run),
+                None => requests.push((request, receipt)),
+            }
         }
-        if !earlier.is_empty() {
+        // A single daemon has started all of them, or none.
+        if !earlier.is_empty() && self.member.is_none() {
             return Ok(earlier);
         }
-        // First, since a holder that cannot start ends at once.
-        if !skill.emits.is_empty() {
-            let (emits, holders) = (skill.emits.clone(), skill.agents.clone());
-            let gathering = Gathering { emits, pending: holders.clone(), holders };
-            self.journal.set_gathering(activation, &gathering)?;
-        }
-        let mut started = Vec::new();
+        let mut started = earlier;
         for (request, receipt) in requests {
             let allowed =
                 join_chain(signal.chain, in_chain, &request.target).and(key.clone().map(drop));
@@ -55,29 +70,58 @@ impl Core {
         Ok(started)
     }
 
+    /// `run` is new. If it is the first of an activation's, the others' outputs are awaited too.
+    pub(super) fn await_holders(&mut self, run: &Run) -> Result<()> {
+        match activation_of(run) {
+            Some((_, it)) if self.journal.gathering(it.id)?.is_none() => {
+                self.journal.set_gathering(it.id, &it.holders)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether its outcome is still needed, by an index that is built again from a cluster's journal.
+    pub(super) fn is_awaited_by_skill(&self, run: &Run) -> Result<bool> {
+        let Some((_, it)) = activation_of(run).filter(|_| self.member.is_some()) else {
+            return Ok(false);
+        };
+        if self.journal.gathering(it.id)?.is_none() {
+            return Ok(false);
+        }
+        let statuses =
+            self.journal.chain(run.chain().root)?.into_iter().map(|id| self.journal.status(id));
+        Ok(statuses
+            .collect::<Result<Vec<_>>>()?
+            .into_iter()
+            .flatten()
+            .any(|status| !status.has_ended()))
+    }
+
+    /// Such an index may have begun a gathering whose other holders were pruned.
+    pub(super) fn forget_gathering(&mut self, run: &Run) -> Result<()> {
+        let activation = activation_of(run).filter(|_| self.member.is_some());
+        activation.map_or(Ok(()), |(_, it)| self.journal.forget_gathering(it.id))
+    }
+
     /// Takes in the outcome of `run`, which has just ended, if a skill is waiting for it.
     pub(super) fn gather(&mut self, run: &Run) -> Result<()> {
-        let (cause, holder) = (run.request.cause.as_ref(), &run.request.target);
-        let Some((skill, activation)) =
-            cause.and_then(|cause| cause.skill.as_ref().zip(cause.activation))
-        else {
-            return Ok(());
-        };
+        let holder = &run.request.target;
+        let Some((skill, activation)) = activation_of(run) else { return Ok(()) };
         // A run that is reopened ends twice.
-        let Some(mut gathering) =
-            self.journal.gathering(activation)?.filter(|found| found.pending.contains(holder))
+        let Some(mut pending) =
+            self.journal.gathering(activation.id)?.filter(|pending| pending.contains(holder))
         else {
             return Ok(());
         };
-        gathering.pending.retain(|other| other != holder);
+        pending.retain(|other| other != holder);
         let contribution = (run.output_of(holder), run.state.error.clone());
-        self.journal.contribute(activation, holder, &contribution)?;
-        if !gathering.pending.is_empty() {
-            return self.journal.set_gathering(activation, &gathering);
+        self.journal.contribute(activation.id, holder, &contribution)?;
+        if !pending.is_empty() {
+            return self.journal.set_gathering(activation.id, &pending);
         }
-        let gathered = self.journal.take_gathered(activation, &gathering.holders)?;
+        let gathered = self.journal.take_gathered(activation.id, &activation.holders)?;
         let (mut outputs, mut errors) = (Map::new(), Map::new());
-        for (holder, (output, error)) in gathering.holders.iter().zip(gathered) {
+        for (holder, (output, error)) in activation.holders.iter().zip(gathered) {
             // The chain was stopped, and an event would carry it on.
             if error.as_ref().is_some_and(|error| error.code == Code::EventLoop) {
                 return Ok(());
@@ -86,8 +130,8 @@ impl Core {
             errors.extend(error.map(|error| (holder.to_string(), json!(error))));
         }
         let payload = json!({"skill": skill, "outputs": outputs, "errors": errors}).to_string();
-        for name in gathering.emits {
-            let id = format!("{activation}-{}", Digest::of([&*name]));
+        for name in activation.emits.iter().cloned() {
+            let id = format!("{}-{}-{}", run.id, activation.id, Digest::of([&*name]));
             let event = Event { name, payload: payload.clone(), chain: run.chain(), receipt: None };
             self.raise(event, id)?;
         }

@@ -10,7 +10,7 @@ async fn daemon(folder: &TempDir, stored: Batch) -> Engine {
     let yaml = "agents: [{id: a, command: [cat], prompt: '{{ input.missing }}', reacts_to: [E]}]";
     std::fs::write(project.join("workflows/main.yaml"), yaml).unwrap();
     let daemon =
-        DaemonOptions { retain: Duration(3_600_000), prefix: "lattice".into(), has_nats: false };
+        DaemonOptions { retain: Duration(3_600_000), prefix: "lattice".into(), has_nats: false, is_cluster: false };
     let options = Options {
         data: project.join("data"),
         project,
@@ -55,7 +55,7 @@ async fn a_full_queue_refuses_fires_and_events_until_a_run_leaves_it() {
     assert_eq!(refusal.to_string(), "QUEUE_FULL: 1000000 runs are queued; the limit is 1000000");
     let event = || Event::outside("E", "x".into(), None).unwrap();
     assert_eq!(engine.emit(event()).await, Err(refusal.clone()));
-    assert_eq!(engine.deliver(event()).await, Err(refusal));
+    assert_eq!(engine.deliver(event(), true).await, Err(refusal));
     assert_eq!(engine.fire("a", goal(1), false).await.unwrap().0.id, last.id);
     engine.stop(last.id, Code::Cancelled.because("")).await.unwrap();
     assert!(engine.fire("a", goal(2), false).await.is_ok());

@@ -4,7 +4,7 @@
 //! webhook with deliveries has a courier of its own, so a dead endpoint holds up no other.
 
 use super::reactions::read_payload;
-use super::{Core, Engine, Event, now};
+use super::{Change, Core, Engine, Event, Role, now};
 use crate::config::{Id, Millis};
 use crate::digest::Digest;
 use crate::failure::{Code, Failure, Result};
@@ -32,31 +32,44 @@ fn rest_of(webhook: &Id) -> String {
     format!("retry-after.{webhook}")
 }
 
+fn id_of(delivery: &Delivery) -> String {
+    format!("msg_{}", delivery.receipt)
+}
+
 impl Core {
     /// `receipt` names the event, which with NATS passes here on its way out and on its way back.
     pub(super) fn post_webhooks(&mut self, event: &Event, receipt: Digest) -> Result<()> {
         let lattice = self.lattice.clone();
         let mut webhooks = lattice.webhooks.values().collect::<Vec<_>>();
         webhooks.retain(|webhook| webhook.events.iter().any(|name| name.matches(&event.name)));
-        if webhooks.is_empty() || !self.is_first(receipt)? {
+        if webhooks.is_empty() {
             return Ok(());
         }
         let (due, data) = (now(), read_payload(&event.payload));
         let body = json!({"type": event.name, "timestamp": date_time(due), "data": data});
         for webhook in webhooks {
-            self.journal.add_delivery(&Delivery {
+            let receipt = Digest::of([receipt.bytes(), webhook.name.as_bytes()]);
+            if self.journal.has_receipt(receipt)? {
+                continue;
+            }
+            let delivery = Delivery {
                 webhook: webhook.name.clone(),
-                id: format!("msg_{}", Digest::of([receipt.bytes(), webhook.name.as_bytes()])),
+                receipt,
                 event: event.name.clone(),
                 chain: event.chain,
                 body: body.to_string(),
                 failures: 0,
                 due,
                 order: uuid::Uuid::now_v7(),
-            });
-            self.call_courier(webhook.name.clone());
+            };
+            self.track(receipt, Some(delivery))?;
         }
         Ok(())
+    }
+
+    fn track(&mut self, receipt: Digest, next: Option<Delivery>) -> Result<()> {
+        let is_new = next.as_ref().is_some_and(|next| next.failures == 0);
+        self.change(Change::Delivery { receipt, until: self.receipts_last_until(), is_new, next })
     }
 
     pub(super) fn resume_deliveries(&mut self) -> Result<()> {
@@ -64,7 +77,10 @@ impl Core {
         Ok(())
     }
 
-    fn call_courier(&mut self, webhook: Id) {
+    pub(super) fn call_courier(&mut self, webhook: Id) {
+        if !self.has_role(|| Role::Webhook(webhook.clone())) {
+            return;
+        }
         let engine = self.engine();
         let bell = self.couriers.entry(webhook.clone()).or_insert_with(|| {
             let bell = Arc::new(Notify::new());
@@ -75,11 +91,12 @@ impl Core {
     }
 
     /// Removes a delivery that was accepted, and puts off or gives up one that was not.
-    fn settle(&mut self, mut delivery: Delivery, answer: Result<Response>) -> Result<()> {
-        self.journal.remove_delivery(&delivery)?;
+    fn settle(&mut self, mut delivery: Delivery, answer: &Result<Response>) -> Result<()> {
         let mut pause = PAUSES.get(delivery.failures).copied();
         let why = match answer {
-            Ok(response) if response.status().is_success() => return Ok(()),
+            Ok(response) if response.status().is_success() => {
+                return self.track(delivery.receipt, None);
+            }
             Ok(response) => {
                 let asked = response.headers().get(RETRY_AFTER);
                 let asked = asked.and_then(|text| web::seconds_to_wait(text.to_str().ok()?.trim()));
@@ -96,20 +113,20 @@ impl Core {
         };
         delivery.failures += 1;
         let Some(pause) = pause else { return self.give_up(delivery, &why) };
-        let (webhook, id) = (&delivery.webhook, &delivery.id);
+        let (webhook, id) = (&delivery.webhook, id_of(&delivery));
         if self.engine().is_daemon() {
             tracing::warn!(%webhook, id, "not delivered: {why:?}; trying again in {pause}s");
         } else {
             tracing::error!(%webhook, id, "not delivered: {why:?}; the next daemon tries again");
         }
         delivery.due = now() + pause * 1_000;
-        self.journal.add_delivery(&delivery);
-        Ok(())
+        self.track(delivery.receipt, Some(delivery))
     }
 
     /// Leaves a failed run that holds the message.
     fn give_up(&mut self, delivery: Delivery, why: &str) -> Result<()> {
-        let Delivery { webhook, id, event, chain, body, failures, .. } = delivery;
+        let id = id_of(&delivery);
+        let Delivery { webhook, receipt, event, chain, body, failures, .. } = delivery;
         let failure = Code::WebhookFailed
             .because(format!("`{webhook}` did not take {id}; attempt {failures} ended in {why}"));
         tracing::error!("{:?}", failure.to_string());
@@ -120,7 +137,8 @@ impl Core {
             cause: Some(Cause::new(&event, chain)),
             ..Request::default()
         };
-        self.launch(request, None, Err(failure)).map(drop)
+        self.launch(request, None, Err(failure))?;
+        self.track(receipt, None)
     }
 }
 
@@ -134,6 +152,7 @@ impl Engine {
                 let rest: Millis = core.journal.meta(&rest_of(&webhook))?.unwrap_or(0);
                 let next = next.map(|next| (next.due.max(rest), next));
                 let next = next.filter(|(due, _)| self.is_daemon() || *due <= now());
+                let next = next.filter(|_| core.has_role(|| Role::Webhook(webhook.clone())));
                 if next.is_none() {
                     core.couriers.remove(&webhook);
                     self.0.courier_left.notify_waiters();
@@ -145,7 +164,7 @@ impl Engine {
                 Ok(Some((due, delivery))) if due <= now() => {
                     let answer = self.send(&delivery).await;
                     // If this is lost, the delivery is still in the store.
-                    let _ = self.transact(|core| core.settle(delivery, answer)).await;
+                    let _ = self.transact(|core| core.settle(delivery.clone(), &answer)).await;
                     continue;
                 }
                 Ok(Some((due, _))) => due.saturating_sub(now()),
@@ -174,7 +193,7 @@ impl Engine {
         let url = web::parse(&self.secrets().reveal("url", url)?)?;
         let mut headers = web::headers(&webhook.headers, self.secrets())?;
         headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
-        let (Delivery { id, body, .. }, seconds) = (delivery, (now() / 1_000).to_string());
+        let (id, body, seconds) = (&id_of(delivery), &delivery.body, (now() / 1_000).to_string());
         let mut request = web::client(&url, &policy.egress)?
             .post(url)
             .timeout(TIMEOUT)

@@ -57,21 +57,30 @@ pub enum Chore {
 impl Journal {
     /// Moves `run` from the indexes of the status `before` to those of its status now.
     pub fn index(&mut self, run: &Run, before: Option<Status>) {
-        let (id, request, now) = (&run.id.0.as_bytes()[..], &run.request, run.state.status);
+        self.reindex(run, before, Some(run.state.status));
+    }
+
+    pub(super) fn reindex(&mut self, run: &Run, before: Option<Status>, now: Option<Status>) {
+        let (id, request) = (&run.id.0.as_bytes()[..], &run.request);
         let key_for = |status| match status {
             Status::Queued => Some(queue_key(&request.target, id)),
             Status::Running => Some(Space::Active.key(&[id])),
             _ => None,
         };
         before.and_then(key_for).into_iter().for_each(|key| self.pages.delete(key));
-        key_for(now).into_iter().for_each(|key| self.pages.put(key, []));
-        self.pages.put(Space::Summary.key(&[id]), text::json(&(now, &request.target)));
+        now.and_then(key_for).into_iter().for_each(|key| self.pages.put(key, []));
+        match now {
+            Some(now) => {
+                self.pages.put(Space::Summary.key(&[id]), text::json(&(now, &request.target)))
+            }
+            None => self.pages.delete(Space::Summary.key(&[id])),
+        }
         if let (None, Some(cause)) = (before, &request.cause) {
             self.pages.put(Space::Chain.key(&[cause.chain.root.0.as_bytes(), id]), []);
         }
-        if (before == Some(Status::Queued)) != (now == Status::Queued) {
-            self.queued =
-                if now == Status::Queued { self.queued + 1 } else { self.queued.saturating_sub(1) };
+        let is_queued = now == Some(Status::Queued);
+        if (before == Some(Status::Queued)) != is_queued {
+            self.queued = if is_queued { self.queued + 1 } else { self.queued.saturating_sub(1) };
             self.pages.put(Space::Meta.key(&[b"queued"]), self.queued.to_string());
         }
     }
@@ -102,16 +111,12 @@ impl Journal {
     }
 
     pub fn queued_targets(&self) -> Result<Vec<Id>> {
-        let (mut targets, mut end) = (Vec::new(), vec![Space::Queue as u8 + 1]);
-        while let Some((key, _)) =
-            self.pages.scan_back(Space::Queue.key(&[])..end)?.next().transpose()?
-        {
-            let target = String::from_utf8_lossy(
-                key[1..].split(|&byte| byte == 0).next().unwrap_or_default(),
-            )
-            .into_owned();
-            end = queue_key(&target, &[]);
-            targets.extend(Id::try_from(target));
+        let (prefix, mut targets) = (Space::Queue.key(&[]), Vec::new());
+        let mut next = prefix.clone();
+        while let Some((key, _)) = self.pages.scan_from(&prefix, &next)?.next().transpose()? {
+            let target = key[1..].split(|&byte| byte == 0).next().unwrap_or_default();
+            next = Space::Queue.key(&[target, b"\x01"]);
+            targets.extend(Id::try_from(String::from_utf8_lossy(target).into_owned()));
         }
         Ok(targets)
     }
@@ -126,8 +131,13 @@ impl Journal {
     }
 
     pub fn status(&self, run: RunId) -> Result<Option<Status>> {
+        Ok(self.summary(run)?.map(|(status, _)| status))
+    }
+
+    /// Its status and target.
+    pub fn summary(&self, run: RunId) -> Result<Option<(Status, Id)>> {
         let summary = self.pages.get(&Space::Summary.key(&[run.0.as_bytes()]))?;
-        summary.map(|bytes| Ok(decode::<(Status, &str)>("a run's summary", &bytes)?.0)).transpose()
+        summary.map(|bytes| decode("a run's summary", &bytes)).transpose()
     }
 
     /// The runs on disk with ids in `range`, newest first, each with its status and target.

@@ -117,6 +117,15 @@ impl Journal {
             .try_for_each(|shelf| self.pages.delete_long(&shelf.key(memory, &id.to_be_bytes())))
     }
 
+    /// The ids of its entries, and the digests of its blocks' labels.
+    pub fn contents(&self, memory: Digest) -> Result<(Vec<u128>, Vec<Digest>)> {
+        let ids = |shelf: Shelf| -> Result<Vec<u128>> {
+            let prefix = shelf.key(memory, &[]);
+            self.pages.scan_long(&prefix, &prefix)?.map(|entry| Ok(id_at_end(&entry?.0))).collect()
+        };
+        Ok((ids(Shelf::Entries)?, ids(Shelf::Blocks)?.into_iter().map(Digest::from).collect()))
+    }
+
     pub fn forget_memory(&mut self, memory: Digest) -> Result<()> {
         [Space::Memory, Space::Keeper]
             .into_iter()

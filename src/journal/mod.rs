@@ -8,14 +8,18 @@ mod index;
 mod memory;
 mod outbox;
 mod pages;
+mod replica;
 mod store;
+mod stream;
 mod triggers;
 mod waits;
 
 pub use index::{Chore, Clock};
 pub use pages::Pages;
+pub use replica::{Head, Litter};
 pub use store::{Batch, Store};
-pub use triggers::{Delivery, Gathering};
+pub use stream::{Log, Outcome, Stored};
+pub use triggers::Delivery;
 pub use waits::Kept;
 
 use crate::config::Definition;
@@ -64,6 +68,12 @@ enum Space {
     Listener = b'L',
     /// Cue, run, step → run and step.
     Sleeper = b'S',
+    /// In a cluster's index: a subject → its last entry.
+    Head = b'P',
+    /// In a cluster's index: a time and a sequence → what is then to leave the stream.
+    Litter = b'X',
+    /// The receipt of a delivery → its key.
+    Underway = b'D',
     /// Run → its records, one a line.
     Facts = b'j',
     /// The digest of a goal, key or receipt → run.
@@ -74,6 +84,8 @@ enum Space {
     Outbox = b'o',
     /// Target, run → nothing.
     Queue = b'q',
+    /// Schedule → its id, and how far it has been followed.
+    Schedule = b's',
     /// Run → status and target.
     Summary = b'r',
     /// A time, and a chore that is due then.
@@ -101,6 +113,10 @@ pub struct Journal {
     definitions: IndexMap<Digest, Arc<Definition>>,
     queued: u64,
     next_message: u64,
+    /// No message before this one is in the outbox, or is put there.
+    first_unsent: u64,
+    /// The store is the index of a cluster's journal.
+    pub is_replica: bool,
 }
 
 fn check_format(what: &str, found: u32) -> Result<()> {
@@ -123,6 +139,7 @@ impl Journal {
             }
         }
         journal.queued = journal.count_queued()?;
+        journal.is_replica = journal.cluster()?.is_some();
         journal.next_message = journal.after_last_message()?;
         Ok(journal)
     }
@@ -134,6 +151,8 @@ impl Journal {
             definitions: IndexMap::new(),
             queued: 0,
             next_message: 0,
+            first_unsent: 0,
+            is_replica: false,
         }
     }
 
@@ -185,7 +204,7 @@ impl Journal {
         self.definitions.insert(definition.digest, definition);
     }
 
-    fn definition(&mut self, digest: Digest) -> Result<Arc<Definition>> {
+    pub fn definition(&mut self, digest: Digest) -> Result<Arc<Definition>> {
         if let Some(definition) = self.definitions.get(&digest) {
             return Ok(definition.clone());
         }
@@ -219,7 +238,7 @@ impl Journal {
     pub fn prune(&mut self, run: &Run, names: impl IntoIterator<Item = Digest>) -> Result<()> {
         let id = &run.id.0.as_bytes()[..];
         self.pages.delete_long(&Space::Facts.key(&[id]))?;
-        self.pages.delete(Space::Summary.key(&[id]));
+        self.reindex(run, Some(run.state.status), None);
         self.stop_listening(run);
         if let Some(cause) = &run.request.cause {
             self.pages.delete(Space::Chain.key(&[cause.chain.root.0.as_bytes(), id]));

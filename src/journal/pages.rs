@@ -61,6 +61,11 @@ impl Pages {
         Ok((self.store()?.clone(), self.sealed.clone()))
     }
 
+    /// Makes the next commit fail with `why`.
+    pub fn spoil(&mut self, why: Failure) {
+        *self.fault.get_mut() = Some(why);
+    }
+
     pub fn committed(&mut self) {
         self.sealed = Arc::default();
     }

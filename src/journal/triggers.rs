@@ -8,16 +8,18 @@ use crate::digest::Digest;
 use crate::failure::{Failure, Result};
 use crate::run::Chain;
 use crate::text;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use std::collections::BTreeMap;
 use uuid::Uuid;
 
 /// An event on its way to one webhook.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Delivery {
     pub webhook: Id,
-    /// The same on each attempt.
-    pub id: String,
+    /// Names the event at this webhook, on every attempt.
+    pub receipt: Digest,
     pub event: EventName,
     pub chain: Chain,
     pub body: String,
@@ -34,14 +36,6 @@ impl Delivery {
     }
 }
 
-/// A skill whose holders have not all ended.
-#[derive(Serialize, Deserialize)]
-pub struct Gathering {
-    pub emits: Vec<EventName>,
-    pub holders: Vec<Id>,
-    pub pending: Vec<Id>,
-}
-
 /// A holder's output and error.
 pub type Contribution = (Value, Option<Failure>);
 
@@ -50,26 +44,30 @@ fn gathering_key(activation: Digest, holder: &str) -> Key {
 }
 
 impl Journal {
-    /// Whether `receipt` is new. From now on it is not.
-    pub fn note_receipt(&mut self, receipt: Digest) -> Result<bool> {
-        let key = Space::Receipt.key(&[receipt.bytes()]);
-        let is_new = self.pages.get(&key)?.is_none();
-        if is_new {
-            self.pages.put(key, []);
-        }
-        Ok(is_new)
+    pub fn has_receipt(&self, receipt: Digest) -> Result<bool> {
+        Ok(self.pages.get(&Space::Receipt.key(&[receipt.bytes()]))?.is_some())
+    }
+
+    pub fn note_receipt(&mut self, receipt: Digest) {
+        self.pages.put(Space::Receipt.key(&[receipt.bytes()]), []);
     }
 
     pub fn forget_receipt(&mut self, receipt: Digest) {
         self.pages.delete(Space::Receipt.key(&[receipt.bytes()]));
     }
 
-    pub fn add_delivery(&mut self, delivery: &Delivery) {
-        self.pages.put_long(&delivery.key(), text::json(delivery).as_bytes());
-    }
-
-    pub fn remove_delivery(&mut self, delivery: &Delivery) -> Result<()> {
-        self.pages.delete_long(&delivery.key())
+    /// Puts `next` in the place of what was under way with this receipt.
+    pub fn set_delivery(&mut self, receipt: Digest, next: Option<&Delivery>) -> Result<()> {
+        let pointer = Space::Underway.key(&[receipt.bytes()]);
+        if let Some(before) = self.pages.get(&pointer)? {
+            self.pages.delete_long(&before)?;
+            self.pages.delete(pointer.clone());
+        }
+        if let Some(next) = next {
+            self.pages.put_long(&next.key(), text::json(next).as_bytes());
+            self.pages.put(pointer, next.key());
+        }
+        Ok(())
     }
 
     /// The one that is due first.
@@ -95,12 +93,34 @@ impl Journal {
         }
     }
 
-    pub fn gathering(&self, activation: Digest) -> Result<Option<Gathering>> {
+    /// How far each schedule has been followed.
+    pub fn schedules<T: DeserializeOwned>(&self) -> Result<BTreeMap<Id, T>> {
+        let prefix = Space::Schedule.key(&[]);
+        self.pages
+            .scan_long(&prefix, &prefix)?
+            .map(|entry| decode("a schedule", &entry?.1))
+            .collect()
+    }
+
+    pub fn set_schedule(&mut self, id: &Id, progress: Option<&impl Serialize>) -> Result<()> {
+        let key = Space::Schedule.key(&[id.as_bytes(), b"\0"]);
+        match progress {
+            Some(progress) => self.pages.write(&key, &(id, progress)),
+            None => self.pages.delete_long(&key),
+        }
+    }
+
+    pub fn forget_gathering(&mut self, activation: Digest) -> Result<()> {
+        self.pages.delete_long(&Space::Gathering.key(&[activation.bytes()]))
+    }
+
+    /// The holders that have not ended, while there are any.
+    pub fn gathering(&self, activation: Digest) -> Result<Option<Vec<Id>>> {
         self.pages.read("a skill under way", &gathering_key(activation, ""))
     }
 
-    pub fn set_gathering(&mut self, activation: Digest, gathering: &Gathering) -> Result<()> {
-        self.pages.write(&gathering_key(activation, ""), gathering)
+    pub fn set_gathering(&mut self, activation: Digest, pending: &[Id]) -> Result<()> {
+        self.pages.write(&gathering_key(activation, ""), &pending)
     }
 
     pub fn contribute(
@@ -123,7 +143,6 @@ impl Journal {
             found.map(Option::unwrap_or_default)
         };
         let gathered = holders.iter().map(read).collect::<Result<_>>()?;
-        self.pages.delete_long(&Space::Gathering.key(&[activation.bytes()]))?;
-        Ok(gathered)
+        self.forget_gathering(activation).map(|()| gathered)
     }
 }

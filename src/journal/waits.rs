@@ -88,16 +88,14 @@ impl Journal {
             .collect()
     }
 
-    /// False if this delivery repeats one that is kept.
-    pub fn keep_event(&mut self, kept: &Kept, payload: &str) -> Result<bool> {
-        if let Some(key) = kept.receipt_key() {
-            if self.pages.get(&key)?.is_some() {
-                return Ok(false);
-            }
-            self.pages.put(key, []);
-        }
+    /// Whether this delivery repeats one that is kept.
+    pub fn is_kept(&self, kept: &Kept) -> Result<bool> {
+        Ok(kept.receipt_key().map(|key| self.pages.get(&key)).transpose()?.flatten().is_some())
+    }
+
+    pub fn keep_event(&mut self, kept: &Kept, payload: &str) {
+        kept.receipt_key().into_iter().for_each(|key| self.pages.put(key, []));
         self.pages.put_long(&kept.key(), text::json(&payload).as_bytes());
-        Ok(true)
     }
 
     /// The time and payload of the first event with `cue` since `since`, once `skip` are passed over.

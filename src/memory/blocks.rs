@@ -1,6 +1,7 @@
 //! Core memory: labelled blocks that are in every prompt. An edit reads and writes under the engine's
 //! lock, so parallel edits of a shared block lose nothing.
 
+use super::Amendment;
 use crate::config::{Block, Builtin};
 use crate::digest::Digest;
 use crate::failure::{Code, Result};
@@ -44,8 +45,14 @@ impl Mind {
         Ok(shown.collect::<Result<Vec<_>>>()?.join("\n\n"))
     }
 
-    /// Carries out one of the `core_memory_` tools.
-    pub fn edit(&self, tool: Builtin, arguments: &Value, journal: &mut Journal) -> Result<String> {
+    /// What the call `by` of one of the `core_memory_` tools changes, and what the model is told.
+    pub fn edit(
+        &self,
+        tool: Builtin,
+        arguments: &Value,
+        by: Digest,
+        journal: &Journal,
+    ) -> Result<(Amendment, String)> {
         let text = |name| text_of(arguments, name);
         let block = self.block(text("label").trim())?;
         let before = self.value_of(block, journal)?;
@@ -64,13 +71,17 @@ impl Mind {
         if length > length_before.max(limit.get() as usize) {
             return Err(Code::TooLarge.because(format!("`{label}` would have {length} characters, and holds {limit}; shorten what it has first")));
         }
-        journal.set_block(self.home_of(block), label, Some(&after))?;
-        self.update(journal, |_| {})?;
-        Ok(format!("Saved. `{label}` has {length} of its {limit} characters."))
+        let told = format!("Saved. `{label}` has {length} of its {limit} characters.");
+        Ok((self.rewrite(block, Some(after), Some(by)), told))
     }
 
     /// Puts the block back to its declared value.
-    pub fn forget_block(&self, label: &str, journal: &mut Journal) -> Result<()> {
-        journal.set_block(self.home_of(self.block(label)?), label, None)
+    pub fn forget_block(&self, label: &str) -> Result<Amendment> {
+        Ok(self.rewrite(self.block(label)?, None, None))
+    }
+
+    fn rewrite(&self, block: &Block, value: Option<String>, by: Option<Digest>) -> Amendment {
+        let (mind, home, label) = (self.clone(), self.home_of(block), block.label.to_string());
+        Amendment::Block { mind, home, label, value, by }
     }
 }

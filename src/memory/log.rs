@@ -1,5 +1,6 @@
 //! A memory's entries: the daily log, and the sessions within it.
 
+use super::Amendment;
 use crate::config::{Millis, Secrets};
 use crate::digest::Digest;
 use crate::failure::{Code, Failure, Result};
@@ -80,6 +81,31 @@ impl Mind {
         let mut keeper = journal.keeper(self.digest())?.unwrap_or(blank);
         let outcome = change(&mut keeper);
         journal.set_keeper(self.digest(), &keeper).map(|()| outcome)
+    }
+
+    /// Says whether a consolidation must now be put on the timer. In a cluster, the entry's id ends
+    /// in its `sequence` in the journal, so that it is the same on every daemon.
+    pub fn add(
+        &self,
+        mut entry: Entry,
+        session: Option<Digest>,
+        (at, sequence): (Millis, Option<u64>),
+        journal: &mut Journal,
+    ) -> Result<bool> {
+        let is_newly_due = self.update(journal, |keeper| {
+            let newest = keeper.newest.as_u128();
+            entry.id = Uuid::from_u128(match sequence {
+                Some(sequence) => {
+                    first_id_at(at.max((newest >> TIME_SHIFT) as Millis)) + u128::from(sequence)
+                }
+                None => first_id_at(at).max(newest + 1),
+            });
+            (keeper.newest, keeper.entries, keeper.mind) =
+                (entry.id, keeper.entries + 1, self.clone());
+            self.settings.consolidate.is_some() && !std::mem::replace(&mut keeper.is_due, true)
+        })?;
+        journal.add_entry(self.digest(), entry.id.as_u128(), session, &entry);
+        Ok(is_newly_due)
     }
 
     fn session_digest(&self) -> Option<Digest> {
@@ -167,23 +193,8 @@ fn span(written: &str, now: Millis) -> Result<std::ops::Range<u128>> {
 }
 
 impl Deed {
-    /// Writes the entry. Says whether a consolidation must now be put on the timer.
-    pub fn remember(
-        self,
-        run: RunId,
-        at: Millis,
-        secrets: &Secrets,
-        journal: &mut Journal,
-    ) -> Result<bool> {
-        let Deed { mind, asked, actions, outcome } = self;
-        let (id, is_newly_due) = mind.update(journal, |keeper| {
-            keeper.newest = Uuid::from_u128(first_id_at(at).max(keeper.newest.as_u128() + 1));
-            (keeper.entries, keeper.mind) = (keeper.entries + 1, mind.clone());
-            (
-                keeper.newest,
-                mind.settings.consolidate.is_some() && !std::mem::replace(&mut keeper.is_due, true),
-            )
-        })?;
+    pub fn amendment(self, run: RunId, at: Millis, secrets: &Secrets) -> Amendment {
+        let Deed { mark, mind, asked, actions, outcome } = self;
         // Scrubbed before it is cut, which could leave half of a secret.
         let kept = |text: &str| shortened(&secrets.scrub(text), TEXT_BYTES).into();
         let brief = |text: &str| excerpt(&secrets.scrub(text), 200);
@@ -191,7 +202,7 @@ impl Deed {
             format!("{}({}) → {}", brief(&call.tool), brief(&call.arguments), brief(&call.result))
         });
         let entry = Entry {
-            id,
+            id: Uuid::nil(),
             at: humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(at))
                 .to_string(),
             run,
@@ -200,13 +211,8 @@ impl Deed {
             answer: kept(outcome.as_deref().unwrap_or_default()),
             error: outcome.err().map(|error| error.code.because(secrets.scrub(&error.message))),
         };
-        journal.add_entry(
-            mind.digest(),
-            id.as_u128(),
-            mind.session_digest().filter(|_| !entry.answer.trim().is_empty()),
-            &entry,
-        );
-        Ok(is_newly_due)
+        let session = mind.session_digest().filter(|_| !entry.answer.trim().is_empty());
+        Amendment::Remember { mark, mind, session, entry: Box::new(entry) }
     }
 }
 

@@ -3,6 +3,7 @@
 //! One entry is written for each step, in the commit that ends it. The log is the entries by date, a
 //! session is some of them in order, and recall searches their vectors.
 
+mod amendment;
 mod blocks;
 mod embedder;
 mod index;
@@ -13,6 +14,7 @@ mod log;
 mod minilm;
 mod passages;
 
+pub use amendment::Amendment;
 pub use embedder::Embedder;
 pub use index::{Index, Vector};
 pub use log::{Entry, Keeper, listed};

@@ -27,17 +27,27 @@ impl Run {
         let mut run = Run::blank(id, request.clone(), definition(*digest)?, first.at);
         for record in [Ok(first)].into_iter().chain(records) {
             let record = record?;
-            for fact in &record.facts {
-                if let Fact::Opened { definition: digest } = fact {
-                    run.definition = definition(*digest)?;
-                }
-                run.apply(fact, record.at);
-            }
+            run.fold(&record, &mut definition)?;
             seen(&run, &record);
         }
         run.agenda = Default::default();
         run.look_at_every_step();
         Ok(run)
+    }
+
+    /// Applies the next record. Only a run that `replay` has made can go on to decide.
+    pub fn fold(
+        &mut self,
+        record: &Record,
+        mut definition: impl FnMut(Digest) -> Result<Arc<Definition>>,
+    ) -> Result<()> {
+        for fact in &record.facts {
+            if let Fact::Opened { definition: digest } = fact {
+                self.definition = definition(*digest)?;
+            }
+            self.apply(fact, record.at);
+        }
+        Ok(())
     }
 
     pub(super) fn look_at_every_step(&mut self) {

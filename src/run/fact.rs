@@ -265,9 +265,18 @@ pub struct Cause {
     pub chain: Chain,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub skill: Option<Id>,
-    /// The same for the runs of all the skill's holders.
+
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub activation: Option<Digest>,
+    pub activation: Option<Activation>,
+}
+
+/// A skill that publishes its holders' outputs when all have ended.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Activation {
+    /// The same for the runs of all the holders.
+    pub id: Digest,
+    pub emits: Vec<EventName>,
+    pub holders: Vec<Id>,
 }
 
 impl Cause {

@@ -212,6 +212,12 @@ impl Run {
         self.state.steps.get(step.0)?.flow.as_ref()?.wait
     }
 
+    /// The steps that wait for an event.
+    pub fn sleepers(&self) -> Vec<StepId> {
+        let steps = if self.state.sleepers > 0 { self.state.steps.len() } else { 0 };
+        (0..steps).map(StepId).filter(|&step| self.is_asleep(step)).collect()
+    }
+
     pub(super) fn is_asleep(&self, step: StepId) -> bool {
         self.wait_of(step).is_some() && self[step].status == Status::Running
     }

@@ -3,6 +3,7 @@
 use super::fact::*;
 use super::state::{Run, Turn};
 use crate::config::{Agent, Id, Memory, ModelName, Point, Template};
+use crate::digest::Digest;
 use crate::failure::{Code, Result};
 use crate::text::Text;
 use minijinja::Value;
@@ -23,6 +24,8 @@ pub struct Mind {
 
 /// What an agent did in one step.
 pub struct Deed {
+    /// The same whoever ends this start of the step.
+    pub mark: Digest,
     pub mind: Mind,
     pub asked: Text,
     pub actions: Vec<Action>,
@@ -168,6 +171,8 @@ impl Run {
         } else {
             Err(step.error.clone()?)
         };
-        Some(Deed { mind: mind?, asked, actions: actions.collect(), outcome })
+        let started = step.started_at.unwrap_or(0).to_be_bytes();
+        let mark = Digest::of([self.id.0.as_bytes(), step.key.bytes(), &started]);
+        Some(Deed { mark, mind: mind?, asked, actions: actions.collect(), outcome })
     }
 }

@@ -15,7 +15,7 @@ fn kill_fire_in(project: &Project, step: &str) {
 
 #[test]
 fn a_killed_daemon_resumes_unasked_and_repeats_only_the_idempotent_call() {
-    with_and_without_nats(|flags| {
+    in_every_mode(|flags| {
         let project = Project::new(CHAIN).with_steps();
         project.hold("b");
         let daemon = project.serve(flags);
@@ -170,7 +170,7 @@ fn ctrl_c_fails_the_run_as_interrupted_and_a_refire_resumes_it() {
 
 #[test]
 fn sigterm_lets_calls_in_flight_finish_and_starts_no_more() {
-    with_and_without_nats(|flags| {
+    in_every_mode(|flags| {
         let project = Project::new(CHAIN).with_steps();
         project.hold("a");
         let daemon = project.serve(flags);

@@ -22,7 +22,7 @@ fn runs_after(project: &Project, daemon: &Daemon, events: &[(&str, &str)]) -> Ve
 
 #[test]
 fn an_event_starts_one_run_of_each_target_whose_pattern_matches() {
-    with_and_without_nats(|flags| {
+    in_every_mode(|flags| {
         let project = Project::new(
             "agents:
   - {id: one, command: [cat], reacts_to: ['order.*']}
@@ -43,7 +43,7 @@ fn an_event_starts_one_run_of_each_target_whose_pattern_matches() {
 
 #[test]
 fn when_filters_events_and_key_drops_duplicates() {
-    with_and_without_nats(|flags| {
+    in_every_mode(|flags| {
         let project = Project::new(
             "agents: [{id: a, command: [cat], reacts_to: [{event: E, when: input.n > 1, key: input.id}]}]",
         );
@@ -73,7 +73,7 @@ fn an_event_that_cannot_start_its_target_is_recorded_as_a_failed_run() {
 
 #[test]
 fn a_kept_step_does_not_emit_again_and_a_workflow_emits_only_on_completion() {
-    with_and_without_nats(|flags| {
+    in_every_mode(|flags| {
         let project = Project::new(
             "agents:
   - {id: a, command: [./step, a], emits: [Step]}
@@ -94,7 +94,7 @@ workflows: [{id: w, entry_point: a, emits: [Whole]}]",
 
 #[test]
 fn workflows_that_trigger_each_other_stop_at_sixteen_hops() {
-    with_and_without_nats(|flags| {
+    in_every_mode(|flags| {
         let project = Project::new(
             "agents: [{id: a, command: [cat]}]
 workflows:
@@ -111,7 +111,7 @@ workflows:
 
 #[test]
 fn a_chain_that_fans_out_stops_at_a_thousand_runs() {
-    with_and_without_nats(|flags| {
+    in_every_mode(|flags| {
         let model = Model::new(|_| Reply::text("x"));
         let project = Project::with_model(
             &model,
@@ -133,7 +133,7 @@ agents: [{id: a}, {id: b}]",
 
 #[test]
 fn five_mebibytes_reach_a_dependent_and_a_reactor() {
-    with_and_without_nats(|flags| {
+    in_every_mode(|flags| {
         let project = Project::new(
             "agents:
   - {id: big, command: [sh, -c, 'head -c 5242880 /dev/zero | tr -c x x'], emits: [Big]}
@@ -157,7 +157,7 @@ fn a_name_that_is_not_one_plain_subject_is_refused() {
 
 #[test]
 fn the_tail_shows_each_matching_message_once() {
-    with_and_without_nats(|flags| {
+    in_every_mode(|flags| {
         let project = Project::new("agents: [{id: a, command: [cat], emits: [Done]}]");
         let daemon = project.serve(flags);
         let tail = project.start(&["--json", "events", "event.>"]);

@@ -9,7 +9,7 @@ fn runs_of(daemon: &Daemon, target: &str) -> Vec<Value> {
 
 #[test]
 fn every_holder_activates_and_the_skill_emits_once_when_the_last_has_ended_also_after_a_kill() {
-    with_and_without_nats(|flags| {
+    in_every_mode(|flags| {
         let project = Project::new(
             "agents:
 - {id: ops, command: cat, idempotent: true}

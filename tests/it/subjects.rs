@@ -46,7 +46,7 @@ fn lifecycle_subjects_and_events_start_one_run_each_in_every_mode() {
         causes.sort();
         assert_eq!(causes, ["lattice.node.bad.failed", "lattice.run.bad.failed", "told"]);
     };
-    with_and_without_nats(|flags| {
+    in_every_mode(|flags| {
         let project = Project::new(yaml);
         let daemon = project.serve(flags);
         daemon.fire("bad", "go");

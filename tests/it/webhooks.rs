@@ -69,7 +69,7 @@ fn emit(daemon: &Daemon, name: &str, payload: Value) {
 
 #[test]
 fn a_github_delivery_starts_one_run_however_often_it_comes() {
-    with_and_without_nats(|flags| {
+    in_every_mode(|flags| {
         let (project, body) = (receiver(), r#"{"number": 7}"#);
         let daemon = project.serve(flags);
         let accepted = json!({"events": ["github.pull_request"], "duplicate": false});
@@ -127,7 +127,7 @@ fn a_standard_webhook_needs_a_recent_time_and_one_right_signature() {
 
 #[test]
 fn an_event_is_signed_and_sent_under_one_id_until_it_is_taken_also_after_a_kill() {
-    with_and_without_nats(|flags| {
+    in_every_mode(|flags| {
         let is_up = Arc::new(AtomicBool::new(false));
         let state = is_up.clone();
         let pager = Model::new(move |_| {

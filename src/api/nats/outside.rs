@@ -185,9 +185,11 @@ impl Front {
                 }
             }
         };
-        let take = |message: &_, receipt| self.hear(None, message, Some(receipt));
+        let take = async |message: &async_nats::jetstream::Message, receipt| {
+            self.hear(None, message, Some(receipt))?.await
+        };
         tokio::select! {
-            ended = self.consume(consumer, take) => ended,
+            ended = self.consume(nats, consumer, None, take) => ended,
             ended = roll_call => ended,
         }
     }

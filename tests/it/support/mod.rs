@@ -10,7 +10,7 @@ mod terminal;
 
 pub use daemon::Daemon;
 pub use model::{Gate, Model, Reply, Request};
-pub use nats::{Nats, with_and_without_nats};
+pub use nats::{Nats, in_every_mode};
 pub use project::{Finished, Project, Running};
 pub use steps::{CHAIN, id_of};
 pub use terminal::Terminal;

@@ -164,6 +164,11 @@ impl Nats {
     }
 
     #[track_caller]
+    pub fn join(&self, project: &Project, flags: &[&str]) -> Daemon {
+        project.serve(&[&["--nats", &self.url(), "--cluster"], flags].concat())
+    }
+
+    #[track_caller]
     pub fn serve(&self, project: &Project) -> Daemon {
         project.serve(&["--nats", &self.url()])
     }
@@ -183,9 +188,16 @@ impl Drop for Nats {
     }
 }
 
-/// Runs `test` without NATS and then with it. It is given the flags for `serve`.
-pub fn with_and_without_nats(test: impl Fn(&[&str])) {
-    test(&[]);
-    let nats = Nats::new();
-    test(&["--nats", &nats.url()]);
+/// Runs `test` without NATS, with it, and as a cluster. It is given the flags for `serve`.
+pub fn in_every_mode(test: impl Fn(&[&str]) + Sync) {
+    let (nats, shared) = (Nats::new(), Nats::new());
+    let modes: [&[&str]; 3] =
+        [&[], &["--nats", &nats.url()], &["--nats", &shared.url(), "--cluster"]];
+    // Side by side, since a cluster spends its time waiting for leases to lapse.
+    std::thread::scope(|scope| {
+        for flags in modes {
+            let name = format!("{} {flags:?}", std::thread::current().name().unwrap_or_default());
+            std::thread::Builder::new().name(name).spawn_scoped(scope, || test(flags)).unwrap();
+        }
+    });
 }

@@ -1,0 +1,162 @@
+//! Takes work from the queues that this daemon's files let it serve.
+
+use super::append::Proposal;
+use super::entry::{Entry, Role};
+use super::{Cluster, persist};
+use crate::config::{Id, Workflow};
+use crate::digest::Digest;
+use crate::engine::calls::Task;
+use crate::engine::{Core, report};
+use crate::failure::Result;
+use anyhow::bail;
+use futures_util::TryStreamExt;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+const ROUND: Duration = Duration::from_secs(5);
+/// A target's queue is watched for this long after it last had work.
+const LINGER: Duration = Duration::from_secs(60);
+/// The targets whose runs this daemon has taken.
+const SERVED: &str = "served targets";
+
+#[derive(PartialEq, Eq, Hash)]
+enum Duty {
+    /// With its `max_concurrent_runs`, unless it has left the files.
+    Runs(Id, Option<u32>),
+    Role(Role),
+}
+
+impl Cluster {
+    pub(super) async fn serve_queues(self: Arc<Self>) {
+        let has_news = self.engine.lock().member().has_news.clone();
+        let mut tasks = HashMap::new();
+        loop {
+            let duties = {
+                let mut core = self.engine.lock();
+                core.ask_to_overhear().and_then(|()| core.duties())
+            };
+            let duties = duties.unwrap_or_default();
+            tasks.retain(|duty, _| duties.contains(duty));
+            for duty in duties {
+                tasks.entry(duty).or_insert_with_key(|duty| match duty {
+                    Duty::Runs(target, most) => {
+                        Task::spawn(self.clone().take_runs(target.clone(), *most))
+                    }
+                    Duty::Role(role) => Task::spawn(self.clone().stand_for(role.clone())),
+                });
+            }
+            let _ = tokio::time::timeout(ROUND, has_news.notified()).await;
+        }
+    }
+
+    async fn take_runs(self: Arc<Self>, target: Id, most: Option<u32>) {
+        // A run ends on the definition that it began with, if need be where its files once were.
+        while most.is_none() && self.borrow(&target, false).await.is_some() {
+            tokio::time::sleep(ROUND).await;
+        }
+        let _: Infallible = persist(&format!("take runs of `{target}`"), || async {
+            let mut leases = std::pin::pin!(self.work.leases(&target, most).await?);
+            while let Some(lease) = leases.try_next().await? {
+                tokio::spawn(self.clone().take_on(lease));
+            }
+            bail!("the queue's consumer has gone")
+        })
+        .await;
+    }
+
+    /// Takes the role whenever it is free.
+    async fn stand_for(self: Arc<Self>, role: Role) {
+        let (queue, _resigns) = (role.queue(), Resignation(&self, &role));
+        let item = Digest::of([&queue]).as_uuid();
+        loop {
+            let lease = persist(&format!("stand for {queue}"), || async {
+                self.work.ensure(&queue, item, 0).await?;
+                let mut leases = std::pin::pin!(self.work.leases(&queue, Some(1)).await?);
+                while let Some(lease) = leases.try_next().await? {
+                    if !lease.is_redelivered || self.work.holder_of(item).await.is_none() {
+                        return Ok(lease);
+                    }
+                }
+                bail!("the queue's consumer has gone")
+            })
+            .await;
+            lease.claim();
+            self.append(&Proposal::of(Entry::Claimed(role.clone(), self.id))).await;
+            let mut roles = self.engine.lock().member().roles.subscribe();
+            tokio::select! {
+                _ = roles.wait_for(|roles| !roles.contains(&role)) => {}
+                () = self.keep_books(), if role == Role::Clerk => {}
+            }
+            if self.engine.lock().closed {
+                return lease.hand_over().await;
+            }
+        }
+    }
+}
+
+/// Gives up a role when the task that has its lease ends.
+struct Resignation<'a>(&'a Cluster, &'a Role);
+
+impl Drop for Resignation<'_> {
+    fn drop(&mut self) {
+        self.0.engine.lock().assign(self.1.clone(), false);
+    }
+}
+
+impl Core {
+    pub(super) fn note_busy(&mut self, target: &Id) {
+        if self.member().busy.insert(target.clone(), Instant::now()).is_none() {
+            self.member().has_news.notify_one();
+        }
+    }
+
+    fn duties(&mut self) -> Result<HashSet<Duty>> {
+        let (lattice, now) = (self.lattice.clone(), Instant::now());
+        let schedules = lattice.schedules.keys().cloned().map(Role::Schedule);
+        let webhooks = lattice.webhooks.values().filter(|webhook| webhook.url.is_some());
+        let roles = schedules.chain(webhooks.map(|webhook| Role::Webhook(webhook.name.clone())));
+        let mut duties: HashSet<_> = roles.chain([Role::Clerk]).map(Duty::Role).collect();
+
+        let mut unfinished = self.journal.queued_targets()?;
+        for id in self.journal.active()? {
+            unfinished.extend(self.journal.summary(id)?.map(|(_, target)| target));
+        }
+        let busy = &mut self.member().busy;
+        busy.extend(unfinished.into_iter().map(|target| (target, now)));
+        busy.retain(|_, since| now - *since < LINGER);
+        let busy: Vec<_> = busy.keys().cloned().collect();
+
+        let mut served: BTreeSet<Id> = self.journal.meta(SERVED)?.unwrap_or_default();
+        let known = served.len();
+        for target in busy.into_iter().filter(|_| self.takes_work()) {
+            let most = match lattice.workflows.get(&target) {
+                Some(workflow) => Some(workflow.max_concurrent_runs),
+                None => (lattice.agents.contains_key(&target))
+                    .then(|| Workflow::default().max_concurrent_runs),
+            };
+            if most.is_some() || served.contains(&target) {
+                served.insert(target.clone());
+                duties.insert(Duty::Runs(target, most.map(u32::from)));
+            }
+        }
+        if served.len() > known {
+            self.journal.set_meta(SERVED, &served)?;
+        }
+        Ok(duties)
+    }
+
+    pub(super) fn assign(&mut self, role: Role, is_mine: bool) {
+        self.member().roles.send_if_modified(|roles| {
+            if is_mine { roles.insert(role.clone()) } else { roles.remove(&role) }
+        });
+        if is_mine {
+            tracing::info!("this daemon now has the role {}", role.queue());
+            let engine = self.engine();
+            let bells = [&engine.0.has_unsent, &engine.0.has_chore, &engine.0.has_tick];
+            bells.into_iter().for_each(tokio::sync::Notify::notify_one);
+            report(self.resume_deliveries());
+        }
+    }
+}
