@@ -51,6 +51,10 @@ impl Observer {
 impl Core {
     /// `run` has just applied `record`, which is not in the journal yet.
     pub(super) fn observe(&mut self, run: &Run, record: &Record) {
+        if !self.is_author() {
+            self.observer.trails.remove(&run.id);
+            return self.observer.note_status(run);
+        }
         let Core { observer: Observer { metrics, tracer, trails, .. }, journal, live, .. } = self;
         let first = record.facts.first();
         let known = trails.remove(&run.id).filter(|_| !matches!(first, Some(Fact::Recovered)));
@@ -119,8 +123,12 @@ impl Engine {
         let core = &mut *self.lock();
         let (waiting, runs) = (core.observer.waiting.iter().flatten(), core.live.values());
         let open = runs.clone().map(|live| live.run.state.decisions.len());
+        let mut running: HashMap<_, _> =
+            core.running.keys().map(|target| (target.clone(), 0)).collect();
+        runs.clone()
+            .for_each(|live| *running.entry(live.run.request.target.clone()).or_default() += 1);
         let levels = Levels {
-            running: core.running.iter().map(|(target, count)| (target.clone(), *count)).collect(),
+            running: running.into_iter().collect(),
             queued: core.journal.queued() as usize,
             waiting: waiting.clone().count(),
             decisions: waiting.map(|(_, open)| *open).chain(open).sum(),

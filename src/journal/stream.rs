@@ -9,7 +9,10 @@ use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, pull};
 use async_nats::jetstream::context::PublishErrorKind;
 use async_nats::jetstream::stream::{LastRawMessageErrorKind, RawMessageErrorKind, Stream};
 use bytes::Bytes;
-use futures_util::TryStreamExt;
+use serde::de::IgnoredAny;
+use async_nats::jetstream::response::Response;
+use futures_util::{TryStreamExt, stream};
+use async_nats::jetstream::{self, message::StreamMessage};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 use uuid::Uuid;
@@ -55,6 +58,13 @@ pub struct Stored {
 
 fn parts_named(header: &str) -> impl Iterator<Item = Result<u64>> {
     header.split_whitespace().map(|sequence| Ok(sequence.parse()?))
+}
+
+fn delivered(message: jetstream::Message) -> Result<StreamMessage> {
+    let info = message.info().map_err(|error| anyhow!(error))?;
+    let (sequence, time) = (info.stream_sequence, info.published);
+    let async_nats::Message { subject, headers, payload, .. } = message.message;
+    Ok(StreamMessage { subject, sequence, headers: headers.unwrap_or_default(), payload, time })
 }
 
 impl Log {
@@ -153,7 +163,7 @@ impl Log {
         Ok(info.state.last_sequence)
     }
 
-    /// All that follows `after`, in order, and whatever comes. It ends with an error at any doubt.
+    /// All that follows `after`, in order, and whatever comes. It ends only with an error.
     pub async fn read(
         &self,
         after: u64,
@@ -168,26 +178,32 @@ impl Log {
             ..Default::default()
         };
         let consumer = self.stream.create_consumer(config).await?;
-        let mut count = 0;
-        Ok(self.nats.pull(consumer).await?.and_then(move |message| {
-            count += 1;
-            self.open_entry(message, count)
+        let messages = Box::pin(self.nats.pull(consumer).await?);
+        Ok(stream::try_unfold((messages, after, None), async |(mut messages, after, mut ahead)| {
+            while ahead.as_ref().is_none_or(|ahead: &StreamMessage| ahead.sequence <= after) {
+                ahead = Some(delivered(messages.try_next().await?.context("no more entries")?)?);
+            }
+            // A gap may be more than what was removed: on 2.9, a purge of one subject moves
+            // consumers past others.
+            let next = match ahead.take_if(|ahead| ahead.sequence == after + 1) {
+                Some(next) => next,
+                None => {
+                    let all = format!("{}.{KIND}.>", self.nats.prefix);
+                    self.stream.get_first_raw_message_by_subject(all, after + 1).await?
+                }
+            };
+            let sequence = next.sequence;
+            Ok(Some((self.open_entry(next).await?, (messages, sequence, ahead))))
         }))
     }
 
-    async fn open_entry(
-        &self,
-        message: async_nats::jetstream::Message,
-        count: u64,
-    ) -> Result<Stored> {
-        let info = message.info().map_err(|error| anyhow!(error))?;
-        ensure!(info.consumer_sequence == count, "an entry of the journal was lost on its way");
-        let at = SystemTime::from(info.published).duration_since(SystemTime::UNIX_EPOCH)?;
+    async fn open_entry(&self, message: StreamMessage) -> Result<Stored> {
+        let at = SystemTime::from(message.time).duration_since(SystemTime::UNIX_EPOCH)?;
         let subject = message.subject.rsplit('.').nth(1).and_then(|token| token.parse().ok());
-        let (sequence, at) = (info.stream_sequence, at.as_millis() as Millis);
+        let (sequence, at) = (message.sequence, at.as_millis() as Millis);
         let mut stored = Stored { sequence, at, subject: subject.unwrap_or_default(), entry: None };
-        let header = |name| Some(message.headers.as_ref()?.get(name)?.as_str());
-        let Some(id) = header(ID).and_then(|id| id.parse().ok()) else { return Ok(stored) };
+        let header = |name| Some(message.headers.get(name)?.as_str());
+let Some(id) = header(ID).and_then(|id| id.parse().ok()) else { return Ok(stored) };
         let format = header(FORMAT).and_then(|format| format.parse().ok()).unwrap_or_default();
         super::check_format("the cluster's journal", format)
             .map_err(|failure| anyhow!(Refusal::new(failure.message)))?;
@@ -215,7 +231,11 @@ impl Log {
 
     /// One that is gone already is no error.
     pub async fn delete(&self, sequence: u64) -> Result<()> {
-        let Err(error) = self.stream.delete_message(sequence).await else { return Ok(()) };
+        let subject = format!("STREAM.MSG.DELETE.{}", self.nats.stream_name(KIND));
+        // The client's own call has the server overwrite and sync the message's bytes.
+        let request = serde_json::json!({"seq": sequence, "no_erase": true});
+        let answer: Response<IgnoredAny> = self.nats.jetstream.request(subject, &request).await?;
+        let Response::Err { error } = answer else { return Ok(()) };
         match self.stream.get_raw_message(sequence).await {
             Err(absent) if absent.kind() == RawMessageErrorKind::NoMessageFound => Ok(()),
             _ => Err(error.into()),

@@ -120,7 +120,13 @@ impl Core {
         let Place { subject, sequence, at, .. } = place;
         let (_, guard, life) = entry.placement();
         let litter = Litter { subject: Some(subject), ..self.litter_at(place) };
-        let name = if let Entry::Change(change) = &entry && let Change::Named(name, _) = **change { Some(name) } else { None };
+        let name = if let Entry::Change(change) = &entry
+            && let Change::Named(name, _) = **change
+        {
+            Some(name)
+        } else {
+            None
+        };
         match life {
             Life::Open => {}
             Life::Brief => self.journal.drop_litter(&Litter { name, ..litter.clone() }),
