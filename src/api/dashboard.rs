@@ -137,16 +137,19 @@ async fn piece<T: Serialize>(
     Path(id): Path<String>,
     look: fn(&Run) -> T,
 ) -> Result<Response> {
-    engine.look_at(engine.resolve(&id)?, look).await.map(answer)
+    engine.look_at(engine.resolve(&id).await?, look).await.map(answer)
 }
 
 async fn steps(State(engine): State<Engine>, Path(id): Path<String>) -> Result<Response> {
-    engine.step_list(engine.resolve(&id)?).await.map(private)
+    engine.step_list(engine.resolve(&id).await?).await.map(private)
 }
 
 async fn step(
     State(engine): State<Engine>,
     Path((id, step)): Path<(String, usize)>,
 ) -> Result<Response> {
-    engine.look_at(engine.resolve(&id)?, |run| run.step_texts(StepId(step))).await?.map(answer)
+    engine
+        .look_at(engine.resolve(&id).await?, |run| run.step_texts(StepId(step)))
+        .await?
+        .map(answer)
 }

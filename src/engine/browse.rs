@@ -50,7 +50,7 @@ impl Engine {
         self.transact(|core| core.journal.asking()?.take(most).collect()).await
     }
 
-    pub async fn look_at<T>(&self, id: RunId, look: impl FnOnce(&Run) -> T) -> Result<T> {
+    pub async fn look_at<T>(&self, id: RunId, look: impl Fn(&Run) -> T) -> Result<T> {
         self.transact(|core| core.peek(id, |_, run| look(run))).await
     }
 

@@ -9,8 +9,12 @@ async fn daemon(folder: &TempDir, stored: Batch) -> Engine {
     std::fs::create_dir(project.join("workflows")).unwrap();
     let yaml = "agents: [{id: a, command: [cat], prompt: '{{ input.missing }}', reacts_to: [E]}]";
     std::fs::write(project.join("workflows/main.yaml"), yaml).unwrap();
-    let daemon =
-        DaemonOptions { retain: Duration(3_600_000), prefix: "lattice".into(), has_nats: false, is_cluster: false };
+    let daemon = DaemonOptions {
+        retain: Duration(3_600_000),
+        prefix: "lattice".into(),
+        has_nats: false,
+        is_cluster: false,
+    };
     let options = Options {
         data: project.join("data"),
         project,

@@ -73,7 +73,7 @@ enum Space {
     /// In a cluster's index: a time and a sequence → what is then to leave the stream.
     Litter = b'X',
     /// The receipt of a delivery → its key.
-    Underway = b'D',
+    Underway = b'W',
     /// Run → its records, one a line.
     Facts = b'j',
     /// The digest of a goal, key or receipt → run.

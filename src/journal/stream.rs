@@ -7,12 +7,12 @@ use async_nats::HeaderMap;
 use async_nats::header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE;
 use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, pull};
 use async_nats::jetstream::context::PublishErrorKind;
-use async_nats::jetstream::stream::{LastRawMessageErrorKind, RawMessageErrorKind, Stream};
-use bytes::Bytes;
-use serde::de::IgnoredAny;
 use async_nats::jetstream::response::Response;
-use futures_util::{TryStreamExt, stream};
+use async_nats::jetstream::stream::{LastRawMessageErrorKind, RawMessageErrorKind, Stream};
 use async_nats::jetstream::{self, message::StreamMessage};
+use bytes::Bytes;
+use futures_util::{TryStreamExt, stream};
+use serde::de::IgnoredAny;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 use uuid::Uuid;
@@ -203,7 +203,7 @@ impl Log {
         let (sequence, at) = (message.sequence, at.as_millis() as Millis);
         let mut stored = Stored { sequence, at, subject: subject.unwrap_or_default(), entry: None };
         let header = |name| Some(message.headers.get(name)?.as_str());
-let Some(id) = header(ID).and_then(|id| id.parse().ok()) else { return Ok(stored) };
+        let Some(id) = header(ID).and_then(|id| id.parse().ok()) else { return Ok(stored) };
         let format = header(FORMAT).and_then(|format| format.parse().ok()).unwrap_or_default();
         super::check_format("the cluster's journal", format)
             .map_err(|failure| anyhow!(Refusal::new(failure.message)))?;

@@ -61,7 +61,12 @@ impl Project {
         folder.expect_workflows()?;
         folder.prepare()?;
         let lock = lock_daemon(&folder).await?;
-        let options = DaemonOptions { retain: RETAIN, prefix: "lattice".into(), has_nats: false };
+        let options = DaemonOptions {
+            retain: RETAIN,
+            prefix: "lattice".into(),
+            has_nats: false,
+            is_cluster: false,
+        };
         let holder = Holder::open(&folder, take_store(&folder).await?, Some(options))?;
         Ok(Project { engine: holder.engine.clone(), held: Some((holder, lock, folder)) })
     }
@@ -97,17 +102,17 @@ impl Project {
 
     /// The run as it is now.
     pub async fn run(&self, run: &str) -> Result<Run, Error> {
-        Run::read(self.engine.show(self.engine.resolve(run)?, false, false).await?)
+        Run::read(self.engine.show(self.engine.resolve(run).await?, false, false).await?)
     }
 
     /// The run, once it ends or waits for a decision or an event.
     pub async fn wait(&self, run: &str) -> Result<Run, Error> {
-        Run::read(self.engine.show(self.engine.resolve(run)?, true, false).await?)
+        Run::read(self.engine.show(self.engine.resolve(run).await?, true, false).await?)
     }
 
     /// All that the run has done, and then what it does until it ends.
     pub async fn watch(&self, run: &str) -> Result<Watch, Error> {
-        let (engine, id) = (self.engine.clone(), self.engine.resolve(run)?);
+        let (engine, id) = (self.engine.clone(), self.engine.resolve(run).await?);
         let updates = engine.watch(id, 0, false).await?;
         Ok(Watch { engine, id, updates, ready: VecDeque::new(), seen: 0, is_fresh: true })
     }
@@ -139,14 +144,14 @@ impl Project {
         approve: bool,
         text: Option<&str>,
     ) -> Result<Run, Error> {
-        let id = self.engine.resolve(run)?;
+        let id = self.engine.resolve(run).await?;
         Run::read(self.engine.decide(id, decision, approve, text.map(str::to_owned)).await?)
     }
 
     /// Ends a run, and stops its calls.
     pub async fn cancel(&self, run: &str) -> Result<Run, Error> {
         let why = Code::Cancelled.because("the run was cancelled");
-        Run::read(self.engine.stop(self.engine.resolve(run)?, why).await?)
+        Run::read(self.engine.stop(self.engine.resolve(run).await?, why).await?)
     }
 
     /// Publishes an event, and gives the ids of the runs that it started or woke.

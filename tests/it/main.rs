@@ -2,6 +2,7 @@
 
 mod agents;
 mod builtin_tools;
+mod cluster;
 mod commands;
 mod config_errors;
 mod config_files;
@@ -23,6 +24,7 @@ mod graph;
 mod hooks;
 mod htn;
 mod http;
+mod journals;
 mod lattice;
 mod layout;
 mod logins;

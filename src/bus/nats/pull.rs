@@ -1,7 +1,7 @@
 //! Reads a consumer, and notices soon when the server that had it is gone.
 
 use super::Nats;
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use async_nats::StatusCode;
 use async_nats::jetstream::Message;
 use async_nats::jetstream::consumer::{PullConsumer, pull::BatchConfig};
@@ -10,12 +10,14 @@ use std::time::Duration;
 
 const BATCH: usize = 256;
 /// How much later than it is due the server's word that a request has expired may come.
-const LATENESS: Duration = Duration::from_secs(2);
+const LATENESS: Duration = Duration::from_millis(500);
+/// A request is lost if it comes while the consumer has no leader.
+const TRIES: u32 = 2;
 
 impl Nats {
     /// A frozen daemon is given messages until its request expires, so a cluster's are short.
     fn pull_expiry(&self) -> Duration {
-        Duration::from_secs(if self.is_cluster { 2 } else { 30 })
+        Duration::from_secs(if self.is_cluster { 1 } else { 30 })
     }
 
     /// Ends only with an error, after which the consumer should be looked up again.
@@ -30,6 +32,7 @@ impl Nats {
         let state = (replies, consumer, inbox, self.jetstream.clone(), 0);
         Ok(stream::try_unfold(state, move |mut state| async move {
             let (replies, consumer, inbox, context, awaited) = &mut state;
+            let mut silences = 0;
             loop {
                 if *awaited == 0 {
                     let (batch, expires) = (BATCH, Some(expiry));
@@ -40,8 +43,15 @@ impl Nats {
                 let Ok(Some(message)) =
                     tokio::time::timeout(expiry + LATENESS, replies.next()).await
                 else {
-                    bail!("the consumer {} does not answer", consumer.cached_info().name)
+                    (*awaited, silences) = (0, silences + 1);
+                    ensure!(
+                        silences < TRIES,
+                        "the consumer {} does not answer",
+                        consumer.cached_info().name
+                    );
+                    continue;
                 };
+                silences = 0;
                 let description = message.description.as_deref().unwrap_or_default();
                 match message.status {
                     None => {
