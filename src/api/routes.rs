@@ -40,6 +40,7 @@ pub(super) fn common() -> Router<Engine> {
         .route("/v1/runs/{id}", get(show))
         .route("/v1/runs/{id}/events", get(streams::run))
         .route("/v1/runs/{id}/methods", get(learn))
+        .route("/v1/runs/{id}/test", get(record))
         .route("/v1/runs/{id}/cancel", post(cancel))
         .route("/v1/runs/{id}/rerun", post(rerun))
         .route("/v1/runs/{id}/decisions/{decision}", post(decide))
@@ -302,6 +303,10 @@ async fn learn(State(engine): State<Engine>, Path(id): Path<String>) -> Result<R
         StatusCode::OK,
         json!({"methods": engine.learn(engine.resolve(&id).await?).await?}).to_string(),
     ))
+}
+
+async fn record(State(engine): State<Engine>, Path(id): Path<String>) -> Result<Response> {
+    Ok(json(StatusCode::OK, engine.record(engine.resolve(&id).await?).await?.to_string()))
 }
 
 async fn memories(State(engine): State<Engine>) -> Result<Response> {

@@ -74,6 +74,17 @@ pub enum Command {
     Graph(super::graph::Graph),
     /// Open the daemon's dashboard in a browser, signed in
     Open(super::open::Open),
+    /// Run the tests in workflows/**/*.test.yaml, with no network and no real call
+    Test {
+        /// Run only those with this in their name or their file's path
+        filter: Vec<String>,
+        /// Also cut each run off at every position in its journal, and resume it
+        #[arg(long)]
+        crash: bool,
+        /// Print a test in which all goes as it did in this run
+        #[arg(long, value_name = "RUN", conflicts_with_all = ["filter", "crash"])]
+        record: Option<String>,
+    },
     /// List runs, newest first
     Runs(Runs),
     /// Show one run, with its plan, bids, prompts, times and usage

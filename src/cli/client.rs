@@ -66,6 +66,10 @@ impl Client {
         self.server.as_ref()
     }
 
+    pub fn folder(&self) -> &Folder {
+        &self.folder
+    }
+
     pub fn has_daemon(&self) -> Result<bool> {
         Ok(self.server.is_some() || self.folder.has_daemon()?)
     }

@@ -31,6 +31,9 @@ pub async fn run(
         Command::Serve(args) => return serve::serve(folder, *args).await.map(|()| Exit::Done),
         Command::Mcp => return super::mcp::serve(folder, server).await,
         Command::Check => return check(&folder, json),
+        Command::Test { filter, crash, record: None } => {
+            return super::test::run(&folder, &filter, crash, json);
+        }
         Command::Reference { page } => return Ok(reference::print(page)),
         Command::Graph(args) => return super::graph::draw(&folder, &args, json),
         Command::Open(args) => return super::open::open(&folder, server, &args, json).await,
@@ -42,6 +45,7 @@ pub async fn run(
         Command::Show { .. }
         | Command::Cancel { .. }
         | Command::Rerun { .. }
+        | Command::Test { .. }
         | Command::Approve(_)
         | Command::Reject(_)
         | Command::Memory { .. }
@@ -60,6 +64,7 @@ pub async fn run(
         }
         Command::Runs(_)
         | Command::Show { .. }
+        | Command::Test { .. }
         | Command::Learn { .. }
         | Command::Memory { .. }
         | Command::Cancel { .. }
@@ -112,6 +117,9 @@ impl Session {
                     render::text(&learned["methods"]).into_owned()
                 });
                 Ok(Exit::Done)
+            }
+            Command::Test { record: Some(run), .. } => {
+                super::test::record(&mut self.client, &run, self.json).await
             }
             Command::Rerun { run, from } => self.rerun(&run, from).await,
             Command::Emit { name, payload } => self.emit(&name, payload).await,

@@ -24,6 +24,7 @@ mod show;
 mod signals;
 mod steer;
 mod styled;
+mod test;
 mod tree;
 mod view;
 

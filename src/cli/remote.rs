@@ -33,12 +33,14 @@ pub fn choose(flag: Option<String>, command: &Command) -> Result<Option<Server>>
     let Some(address) = flag.clone().or_else(variable) else { return Ok(None) };
     match command {
         // The variable may be set for a whole shell, where these must still work.
-        Command::Serve(_) | Command::Check | Command::Graph(_) | Command::Reference { .. } => {
-            match flag {
-                Some(_) => refuse("this command calls no daemon, so it takes no --server"),
-                None => Ok(None),
-            }
-        }
+        Command::Serve(_)
+        | Command::Check
+        | Command::Test { record: None, .. }
+        | Command::Graph(_)
+        | Command::Reference { .. } => match flag {
+            Some(_) => refuse("this command calls no daemon, so it takes no --server"),
+            None => Ok(None),
+        },
         Command::Plan(_)
         | Command::Fire(
             Fire { plan: Some(_), .. } | Fire { goal: Goal { coordinator: Some(_), .. }, .. },

@@ -74,7 +74,7 @@ impl Location {
     pub fn error(self, message: impl Into<String>) -> Diagnostic {
         // A message may quote the file.
         let message = mask_line(&message.into());
-        Diagnostic { at: self, message, help: None, also: None, warning: false }
+        Diagnostic { at: self, message, help: None, detail: None, also: None, warning: false }
     }
 
     pub fn unknown<'a>(
@@ -105,6 +105,9 @@ pub struct Diagnostic {
     pub at: Location,
     pub message: String,
     help: Option<String>,
+    /// Lines that show what was found.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    detail: Option<String>,
     /// The other place, for something that is written twice.
     #[serde(skip_serializing_if = "Option::is_none")]
     also: Option<Location>,
@@ -115,6 +118,10 @@ pub struct Diagnostic {
 impl Diagnostic {
     pub fn help(self, help: impl Into<String>) -> Diagnostic {
         Diagnostic { help: Some(help.into()), ..self }
+    }
+
+    pub fn detail(self, detail: String) -> Diagnostic {
+        Diagnostic { detail: Some(detail), ..self }
     }
 
     pub fn also(self, first: Location) -> Diagnostic {
@@ -131,6 +138,8 @@ impl fmt::Display for Diagnostic {
         let severity = if self.warning { "warning" } else { "error" };
         let mut text = format!("{severity}: {}\n{}", self.message, self.at);
         text.extend(self.also.iter().map(|first| format!("\n  first written here:\n{first}")));
+        let details = self.detail.iter().flat_map(|detail| detail.lines());
+        text.extend(details.map(|line| format!("\n  {line}")));
         text.extend(self.help.iter().map(|help| format!("\n  help: {help}")));
         f.write_str(&printable(&text))
     }

@@ -20,7 +20,7 @@ pub struct Given {
     pub text: String,
 }
 
-pub(super) fn refusal(what: &str, mut errors: Vec<Diagnostic>) -> Option<Failure> {
+pub fn refusal(what: &str, mut errors: Vec<Diagnostic>) -> Option<Failure> {
     errors.sort();
     errors.dedup();
     let errors: Vec<_> = errors.iter().map(Diagnostic::to_string).collect();

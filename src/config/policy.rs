@@ -79,7 +79,38 @@ pub enum FixedAction {
     Ask,
 }
 
+/// What a hook says of a call.
+#[derive(Clone, Deserialize)]
+pub struct HookAnswer {
+    pub action: HookAction,
+    pub reason: Option<String>,
+    pub value: Option<serde_json::Value>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HookAction {
+    Allow,
+    Deny,
+    Ask,
+    Replace,
+}
+
+impl From<HookAction> for HookAnswer {
+    fn from(action: HookAction) -> HookAnswer {
+        HookAnswer { action, reason: None, value: None }
+    }
+}
+
 impl Hook {
+    /// `None` if a command, an address or a plugin is to be asked.
+    pub fn fixed_answer(&self) -> Option<HookAnswer> {
+        let asks = self.action == Some(FixedAction::Ask);
+        let action = if asks { HookAction::Ask } else { HookAction::Deny };
+        (self.command.is_none() && self.url.is_none() && self.plugin.is_none())
+            .then(|| action.into())
+    }
+
     pub fn binds(&self, agent: &str) -> bool {
         self.agents.is_empty() || self.agents.iter().any(|id| **id == *agent)
     }

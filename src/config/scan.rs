@@ -61,6 +61,15 @@ impl Scan {
     /// The YAML files at any depth of `root`, or `root` itself if it is a file. A file that is
     /// reached by two links counts once.
     pub(super) fn yaml_files(&mut self, root: &Path) -> Vec<PathBuf> {
+        self.list(root, false)
+    }
+
+    /// As `yaml_files`, which leaves these out.
+    pub(super) fn test_files(&mut self, root: &Path) -> Vec<PathBuf> {
+        self.list(root, true)
+    }
+
+    fn list(&mut self, root: &Path, tests: bool) -> Vec<PathBuf> {
         if !self.exists(root) {
             return Vec::new();
         }
@@ -82,7 +91,7 @@ impl Scan {
             if is_folder {
                 self.exists(&path);
                 self.folders.insert(path);
-            } else if (is_root || stem.is_some_and(|stem| !stem.ends_with(".test")))
+            } else if (is_root || stem.is_some_and(|stem| stem.ends_with(".test") == tests))
                 && seen.insert(self.real(&path).unwrap_or(path.clone()))
             {
                 files.push(path);

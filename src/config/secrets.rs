@@ -181,6 +181,8 @@ struct Known {
     typed: HashMap<String, Setting>,
     /// Longest first, so that a secret inside another leaves no remainder.
     values: Vec<String>,
+    /// No call will be made, so a variable may be unset.
+    are_unneeded: bool,
 }
 
 fn reference(text: &str) -> String {
@@ -198,6 +200,11 @@ impl Secrets {
             secrets.protect_within(value, is_secret_name(name) && !is_path);
         }
         secrets
+    }
+
+    /// For a simulation.
+    pub fn unneeded() -> Secrets {
+        Secrets(RwLock::new(Known { are_unneeded: true, ..Known::default() }))
     }
 
     fn known(&self) -> std::sync::RwLockReadGuard<'_, Known> {
@@ -293,6 +300,9 @@ impl Secrets {
 
     /// Changes when the setting does, or a variable in it, but not when only a credential does.
     pub(super) fn print(&self, name: &str, setting: &Setting) -> Result<Digest> {
+        if self.known().are_unneeded {
+            return Ok(Digest::default());
+        }
         let value = self.reveal(name, setting)?;
         let mut secrets = url_secrets(&value);
         secrets.retain(|secret| !secret.is_empty());

@@ -208,12 +208,7 @@ impl Core {
         {
             return Ok((id, 0));
         }
-        let goal = fire.goal.filter(|goal| !goal.trim().is_empty()).or_else(|| match &fire.input {
-            Value::Null => None,
-            Value::String(text) => Some(text.clone()),
-            input => Some(input.to_string()),
-        });
-        let goal = goal.ok_or_else(|| {
+        let goal = Request::goal_from(fire.goal, &fire.input).ok_or_else(|| {
             Code::BadRequest.because("the goal is empty; say what the run is for")
         })?;
         if fire.key.as_ref().is_some_and(String::is_empty) {

@@ -96,6 +96,11 @@ impl Engine {
         self.transact(|core| core.peek(id, |_, run| run.learn())?).await
     }
 
+    /// The run as a test file.
+    pub async fn record(&self, id: RunId) -> Result<serde_json::Value> {
+        self.transact(|core| core.peek(id, |core, run| run.as_test(&core.policy))?).await
+    }
+
     /// Newest first, and where the next page begins.
     pub async fn list(&self, filter: &Filter) -> Result<(Vec<Answer>, Option<RunId>)> {
         self.transact(|core| {

@@ -256,6 +256,17 @@ pub struct Request {
     pub traceparent: Option<Traceparent>,
 }
 
+impl Request {
+    /// A fire with no goal has its input as one.
+    pub fn goal_from(goal: Option<String>, input: &Value) -> Option<String> {
+        goal.filter(|goal| !goal.trim().is_empty()).or_else(|| match input {
+            Value::Null => None,
+            Value::String(text) => Some(text.clone()),
+            input => Some(input.to_string()),
+        })
+    }
+}
+
 /// What started a run that nobody fired.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Cause {

@@ -5,9 +5,10 @@ use super::brief::Brief;
 use super::effect::Screening;
 use super::fact::*;
 use super::state::{Run, Turn};
-use crate::config::{Hook, Point};
+use crate::config::{Hook, HookAction, HookAnswer, Point, Secrets};
 use crate::failure::{Code, Failure};
 use crate::limits;
+use crate::text::excerpt;
 use serde_json::{Value, json};
 use std::sync::Arc;
 
@@ -160,7 +161,7 @@ impl Run {
 
 impl Screening {
     /// The value as it is recorded: a tool's arguments, or else text.
-    pub fn check_replacement(&self, value: Value) -> Result<Value, String> {
+    fn check_replacement(&self, value: Value) -> Result<Value, String> {
         limits::check_depth("it", &value).map_err(|failure| failure.message)?;
         match (self.point, &self.parameters) {
             (Point::BeforeTool, Some(parameters)) => parameters.check(&value).map(|()| value),
@@ -174,8 +175,49 @@ impl Screening {
         }
     }
 
-    pub fn replace_in(&self, call: &mut Value, value: &Value) {
-        replace_in(call, self.point, value);
+    pub fn open(&self) -> Hearing<'_> {
+        let verdict = Verdict { policy: self.policy, ..Verdict::default() };
+        Hearing { screening: self, verdict, call: self.call.clone() }
+    }
+}
+
+/// The hooks' answers so far. Each hook sees what the one before it replaced.
+pub struct Hearing<'a> {
+    screening: &'a Screening,
+    pub verdict: Verdict,
+    pub call: Value,
+}
+
+impl Hearing<'_> {
+    /// False once the call is denied, which outranks a question.
+    pub fn heed(&mut self, hook: &Hook, answer: HookAnswer, secrets: &Secrets) -> bool {
+        let (HookAnswer { action, reason, value }, verdict) = (answer, &mut self.verdict);
+        let reason = reason
+            .or(hook.description.clone())
+            .map(|reason| format!(": {}", excerpt(&secrets.scrub(&reason), 1_000)));
+        let said = |verb: &str| {
+            format!("the hook `{}` {verb}{}", hook.id, reason.as_deref().unwrap_or_default())
+        };
+        match (action, value.map(|value| self.screening.check_replacement(value))) {
+            (HookAction::Allow, _) => {}
+            (HookAction::Ask, _) => {
+                let timeout = hook.timeout.filter(|_| hook.action.is_some());
+                let doubt = Doubt { reason: said("asks"), timeout };
+                verdict.ask = verdict.ask.take().into_iter().chain([doubt]).reduce(Doubt::and);
+            }
+            (HookAction::Replace, Some(Ok(value))) => {
+                replace_in(&mut self.call, self.screening.point, &value);
+                verdict.value = Some(value);
+            }
+            (HookAction::Replace, None) => {
+                verdict.deny = Some(said("answered `replace` with no `value`"))
+            }
+            (HookAction::Replace, Some(Err(fault))) => {
+                verdict.deny = Some(said(&format!("gave a `value` that cannot be used ({fault})")))
+            }
+            (HookAction::Deny, _) => verdict.deny = Some(said("denied it")),
+        }
+        verdict.deny.is_none()
     }
 }
 

@@ -35,7 +35,6 @@ mod recovery;
 mod remember;
 mod routing;
 mod schedule;
-#[cfg(test)]
 mod simulation;
 mod state;
 mod team;
@@ -50,5 +49,6 @@ pub use fact::*;
 pub use glance::Spans;
 pub use notice::Notice;
 pub use remember::{Deed, Mind};
+pub use simulation::{Report, try_out};
 pub use state::Run;
 pub use view::Detail;

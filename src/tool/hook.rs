@@ -1,72 +1,27 @@
 //! Consults hooks. One that fails, times out or answers nonsense denies.
 
 use super::{Site, command, http};
-use crate::config::{Duration, FixedAction, Hook, Http, HttpMethod, to_template_value};
+use crate::config::{Duration, Hook, HookAction, HookAnswer, Http, HttpMethod, to_template_value};
 use crate::digest::Digest;
-use crate::run::{CallError, Caller, Doubt, Screening, Verdict};
-use crate::text::excerpt;
+use crate::run::{CallError, Caller, Screening, Verdict};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 const USUAL_TIMEOUT: Duration = Duration(30_000);
 
-#[derive(Deserialize)]
-struct Answer {
-    action: Action,
-    reason: Option<String>,
-    value: Option<Value>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Action {
-    Allow,
-    Deny,
-    Ask,
-    Replace,
-}
-
-/// Each hook sees what the one before it replaced. A denial outranks a question.
 pub async fn screen(screening: &Screening, caller: &Caller, site: &Site<'_>) -> Verdict {
-    let (mut verdict, mut call) =
-        (Verdict { policy: screening.policy, ..Verdict::default() }, screening.call.clone());
+    let mut hearing = screening.open();
     for hook in &screening.hooks {
-        let answer = consult(hook, &call, caller, site).await;
-        let Answer { action, reason, value } = answer.unwrap_or_else(|reason| Answer {
-            action: Action::Deny,
-            reason: Some(reason),
-            value: None,
-        });
-        let reason = reason
-            .or(hook.description.clone())
-            .map(|reason| format!(": {}", excerpt(&site.secrets.scrub(&reason), 1_000)));
-        let said = |verb: &str| {
-            format!("the hook `{}` {verb}{}", hook.id, reason.as_deref().unwrap_or_default())
+        let denial = |reason| HookAnswer { reason: Some(reason), ..HookAction::Deny.into() };
+        let answer = match hook.fixed_answer() {
+            Some(answer) => answer,
+            None => consult(hook, &hearing.call, caller, site).await.unwrap_or_else(denial),
         };
-        match (action, value.map(|value| screening.check_replacement(value))) {
-            (Action::Allow, _) => {}
-            (Action::Ask, _) => {
-                let timeout = hook.timeout.filter(|_| hook.action.is_some());
-                let doubt = Doubt { reason: said("asks"), timeout };
-                verdict.ask = verdict.ask.take().into_iter().chain([doubt]).reduce(Doubt::and);
-            }
-            (Action::Replace, Some(Ok(value))) => {
-                screening.replace_in(&mut call, &value);
-                verdict.value = Some(value);
-            }
-            (Action::Replace, None) => {
-                verdict.deny = Some(said("answered `replace` with no `value`"))
-            }
-            (Action::Replace, Some(Err(fault))) => {
-                verdict.deny = Some(said(&format!("gave a `value` that cannot be used ({fault})")))
-            }
-            (Action::Deny, _) => verdict.deny = Some(said("denied it")),
-        }
-        if verdict.deny.is_some() {
+        if !hearing.heed(hook, answer, site.secrets) {
             break;
         }
     }
-    verdict
+    hearing.verdict
 }
 
 async fn consult(
@@ -74,7 +29,7 @@ async fn consult(
     call: &Value,
     caller: &Caller,
     site: &Site<'_>,
-) -> Result<Answer, String> {
+) -> Result<HookAnswer, String> {
     let text = call.to_string();
     // A service that remembers answers by key must not give one question the answer to another.
     let key = Digest::of([caller.key.bytes(), hook.id.as_bytes(), text.as_bytes()]);
@@ -103,12 +58,7 @@ async fn consult(
                 };
                 http::call(&address, call, caller.key, caller.timeout, site).await
             }
-            (None, None) => Ok(if hook.action == Some(FixedAction::Ask) {
-                r#"{"action": "ask"}"#
-            } else {
-                r#"{"action": "deny"}"#
-            }
-            .into()),
+            (None, None) => unreachable!("such a hook has a fixed answer"),
         }
     };
     let text =
@@ -116,7 +66,7 @@ async fn consult(
     // A list would be read field by field.
     let object = serde_json::from_str::<serde_json::Map<_, _>>(&site.secrets.scrub(&text));
     object
-        .and_then(|fields| Answer::deserialize(Value::Object(fields)))
+        .and_then(|fields| HookAnswer::deserialize(Value::Object(fields)))
         .map_err(|error| format!("its answer cannot be read ({error})"))
 }
 

@@ -43,7 +43,7 @@ fn the_core_has_no_io_clock_or_random_source() {
     {
         let found: Vec<_> = banned.iter().filter(|word| source.contains(**word)).collect();
         assert!(
-            found.is_empty() || path.parent().unwrap().ends_with("simulation"),
+            found.is_empty() || path.parent().unwrap().ends_with("simulation/random"),
             "{} uses {found:?}",
             path.display()
         );
@@ -61,6 +61,10 @@ fn every_yaml_block_in_the_docs_compiles() {
     let mut blocks = 0;
     for (_, page) in files("docs", "md") {
         for block in page.split("```yaml\n").skip(1).map(|rest| rest.split_once("```").unwrap().0) {
+            // `workflow_tests` runs these.
+            if block.starts_with("tests:") {
+                continue;
+            }
             let is_methods = block.lines().any(|line| line == "methods:");
             let owner = "agents: [{id: chief, role: coordinator, provider: ollama, model: m, htn_methods_file: methods.yaml}]";
             let project = Project::new(if is_methods { owner } else { block });

@@ -55,3 +55,4 @@ mod tools;
 mod verification;
 mod webhooks;
 mod without_daemon;
+mod workflow_tests;

@@ -15,7 +15,7 @@ fn shipped(scratch: &Project, folder: &str, args: &[&str]) -> Finished {
 }
 
 #[test]
-fn every_shipped_project_compiles() {
+fn every_shipped_project_compiles_and_passes_its_tests_under_crashes() {
     let examples = std::fs::read_dir(Path::new(ROOT).join("examples"))
         .unwrap()
         .map(|entry| entry.unwrap().path());
@@ -27,6 +27,7 @@ fn every_shipped_project_compiles() {
             shipped(&Project::new(""), project.to_str().unwrap(), &["check"]).expect(0).stdout,
             "0 errors",
         );
+        shipped(&Project::new(""), project.to_str().unwrap(), &["test", "--crash"]).expect(0);
     }
 }
 

@@ -1,78 +1,15 @@
-//! A seeded simulation of the machine. `LATTICE_SEEDS=FROM..TO` runs other seeds.
+//! The machine with no engine around it: a journal in memory, a virtual clock, and no real call.
 //!
-//! Each seed makes a random lattice and runs it in a world that fails calls, and shuffles and
-//! repeats their results. From every position in that journal, the process is then killed and the
-//! run is carried to its end again. `World` checks the rules as it goes.
+//! One [`Simulator`] serves two worlds. `script` plays a user's test, for `lattice test`. `random`
+//! makes up lattices and mishaps, to test the machine itself.
 
-mod project;
-mod world;
+mod expect;
+mod names;
+#[cfg(test)]
+mod random;
+mod record;
+mod script;
+mod simulator;
+mod trial;
 
-use std::collections::BTreeSet;
-use world::World;
-
-fn seeds() -> std::ops::Range<u64> {
-    let Ok(range) = std::env::var("LATTICE_SEEDS") else { return 0..60 };
-    let (from, to) = range.split_once("..").expect("LATTICE_SEEDS is FROM..TO");
-    from.parse().unwrap()..to.parse().unwrap()
-}
-
-#[test]
-fn a_restart_at_any_position_repeats_nothing_and_changes_no_answer() {
-    let mut seen = BTreeSet::new();
-    for seed in seeds() {
-        println!("seed {seed}");
-        let [first, edited] = project::random(seed);
-        // Where its own limits stop the first version, a calm run ends on the edited one too.
-        let calm =
-            [&first, &edited].map(|definition| World::new(seed, definition, &edited, 0).finish());
-        let mut world = World::new(seed, &first, &edited, 6);
-        loop {
-            let mut restarted = world.restarted();
-            let output = restarted.finish();
-            assert!(restarted.may_differ() || output == calm[usize::from(restarted.is_edited())]);
-            seen.append(&mut restarted.kinds_of_fact());
-            let goes_on = world.step();
-            assert_eq!(format!("{:?}", world.replay().state), format!("{:?}", world.run.state));
-            if !goes_on {
-                break;
-            }
-        }
-    }
-    // A world that never got into trouble would prove nothing.
-    for kind in [
-        "recovered",
-        "call_failed",
-        "corrected",
-        "parked",
-        "unknown_outcome",
-        "redo",
-        "from",
-        "htn",
-        "team",
-        "partial",
-        "skipped",
-        "TIMEOUT",
-        "INTERRUPTED",
-        "BUDGET_EXCEEDED",
-        "screened",
-        "approval",
-        "retracted",
-        "delegate",
-        "prepared",
-        "fell_back",
-        "gate",
-        "PLAN_REJECTED",
-        "critiqued",
-        "revised",
-        "superseded",
-        "gave_up_method",
-        "for_each",
-        "single",
-        "decompose",
-        "joined",
-        "iterated",
-        "CONDITION_FALSE",
-    ] {
-        assert!(seen.contains(kind), "no journal held `{kind}`");
-    }
-}
+pub use trial::{Report, try_out};

@@ -10,6 +10,9 @@ pub type Version = (Arc<Definition>, Arc<Policy>);
 /// These have no control flow, whose skips and forgiven failures make the rarest repairs rarer still.
 const PLAIN_SEEDS: u64 = 40;
 
+/// Below this, no node waits for an event or is a workflow.
+const FLAT_SEEDS: u64 = 60;
+
 /// Some of the names before `count`.
 fn earlier(rng: &mut Rng, prefix: &str, count: usize) -> Vec<String> {
     (0..count).filter(|_| rng.u8(..3) == 0).map(|at| format!("{prefix}{at}")).collect()
@@ -63,12 +66,35 @@ fn add_control_flow(rng: &mut Rng, node: &mut Value) {
     }
 }
 
+/// A node that waits for an event or is the workflow `inner`, if it is to be either.
+fn flow_node(rng: &mut Rng, edited: bool) -> Option<Value> {
+    let timeout = (rng.bool() && !edited).then_some("1s");
+    match rng.u8(..5) {
+        0 => Some(
+            json!({"wait_for": {"event": "go", "match": {"for": rng.choice(["x", "y"])}, "timeout": timeout}}),
+        ),
+        1 | 2 => Some(json!({"workflow": "inner"})),
+        _ => None,
+    }
+}
+
+/// The nodes of `inner`.
+fn inner_nodes(rng: &mut Rng, edited: bool) -> [Value; 4] {
+    let version = if rng.bool() && edited { "edited" } else { "first" };
+    [
+        json!({"id": "i0", "system_prompt": "i0"}),
+        json!({"id": "i1", "command": ["effect", "i1", version], "idempotent": rng.bool(), "depends_on": ["i0"]}),
+        json!({"id": "i2", "wait_for": {"event": "go", "match": {"for": "x"}}, "depends_on": earlier(rng, "i", 2)}),
+        json!({"id": "i3", "system_prompt": "i3", "depends_on": ["i1", "i2"], "approval": rng.u8(..3) == 0}),
+    ]
+}
+
 /// A random lattice, and the same with some nodes edited and its limits lifted.
 pub fn random(seed: u64) -> [Version; 2] {
     [false, true].map(|edited| {
         let rng = &mut Rng::with_seed(seed);
         let mut flow = Rng::with_seed(!seed);
-let count = rng.usize(2..7);
+        let count = rng.usize(2..7);
         let nodes = (0..count).map(|at| {
             let id = format!("n{at}");
             let version = if rng.bool() && edited { "edited" } else { "first" };
@@ -84,23 +110,32 @@ let count = rng.usize(2..7);
                         "max_parallel": rng.u8(1..4), "on_task_failure": rng.choice(["continue", "continue", "fail"]), "synthesis": rng.choice(["model", "join"])},
                 }),
             };
-            node["timeout"] = json!((rng.u8(..5) == 0 && !edited).then_some("2s"));
+            if seed >= FLAT_SEEDS && let Some(instead) = flow_node(&mut flow, edited) {
+                node = instead;
+            }
+            node["timeout"] = json!((rng.u8(..5) == 0 && !edited && node.get("wait_for").is_none()).then_some("2s"));
             (node["id"], node["depends_on"]) = (id.into(), earlier(rng, "n", at).into());
-if seed >= PLAIN_SEEDS { add_control_flow(&mut flow, &mut node); }
+            if seed >= PLAIN_SEEDS {
+                add_control_flow(&mut flow, &mut node);
+            }
             node
         });
         let workers = [json!({"id": "w0", "role": "worker", "tools": ["pay", "look"]}), json!({"id": "w1", "role": "worker"})];
         let helpers = ["j0", "j1", "fixer"].map(|id| json!({"id": id, "role": "worker", "system_prompt": id}));
-let agents: Vec<_> = nodes.chain(workers).chain(helpers).collect();
+        let inner = inner_nodes(&mut Rng::with_seed(seed + 1), edited);
+        let agents: Vec<_> = nodes.chain(workers).chain(helpers).chain(inner).collect();
         let budget = (rng.u8(..4) == 0 && !edited).then(|| json!({"tokens": 9_000, "model_calls": 6}));
         let points = ["before_model", "after_model", "before_tool", "after_tool", "plan_ready"].into_iter().take(if rng.u8(..3) == 0 { 5 } else { 0 });
-let config = json!({
-"hooks": points.map(|point| json!({"id": point, "on": point, "command": ["hook"]})).collect::<Value>(),
+        let config = json!({
+            "hooks": points.map(|point| json!({"id": point, "on": point, "command": ["hook"]})).collect::<Value>(),
             "providers": {"ollama": {"max_concurrency": rng.u8(1..4)}},
             "defaults": {"provider": "ollama", "model": "m", "fallback": rng.bool().then(|| json!({"provider": "ollama", "model": "other"}))},
             "tools": [{"id": "pay", "command": ["effect", "pay"], "approval": rng.bool()}, {"id": "look", "command": ["look"], "idempotent": true}],
             "agents": agents,
-            "workflows": [{"id": "all", "agents": (0..count).map(|at| format!("n{at}")).collect::<Value>(), "budget": budget}],
+            "workflows": [
+                {"id": "all", "agents": (0..count).map(|at| format!("n{at}")).collect::<Value>(), "budget": budget},
+                {"id": "inner", "agents": ["i0", "i1", "i2", "i3"]},
+            ],
         });
         compile_for_test(&[("workflows/all.yaml", &config.to_string()), ("methods.yaml", &methods(rng).to_string())], "all")
     })
