@@ -7,7 +7,7 @@ use std::fmt;
 macro_rules! codes {
     ($($heading:literal { $($name:ident: $cause:literal => $remedy:literal,)* })*) => {
         /// What kind of thing went wrong.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
         #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
         pub enum Code {
             $($(#[doc = $cause] $name,)*)*
@@ -160,7 +160,7 @@ impl fmt::Display for Code {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Failure {
     pub code: Code,
     pub message: String,

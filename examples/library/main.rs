@@ -3,10 +3,11 @@
 //!     cargo run --example library -- examples/library "Refund 250 for order 7"
 
 use latticed::{
-    Fault, Message, ModelReply, ModelRequest, Plugins, Project, ToolCall, ToolRequest, Update,
-    Verdict,
+    Error, Fault, Message, ModelReply, ModelRequest, Plugins, Project, Run, ToolCall, ToolRequest,
+    Update, Verdict,
 };
 use serde_json::{Value, json};
+use std::path::Path;
 
 /// Stands where a model would: it refunds the first number in the goal, and reports the result.
 async fn rules(request: ModelRequest) -> Result<ModelReply, Fault> {
@@ -36,16 +37,12 @@ async fn limit(call: Value) -> Result<Verdict, Fault> {
     Ok(if is_small { Verdict::Allow } else { Verdict::Ask("it is over 100".into()) })
 }
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let [_, folder, goal] = &std::env::args().collect::<Vec<_>>()[..] else {
-        return Err("give the project folder and a goal".into());
-    };
+pub async fn serve(folder: &Path, goal: &str) -> Result<Run, Error> {
     let plugins =
         Plugins::new().provider("rules", rules).tool("refund", refund).hook("limit", limit);
     let project = Project::open(folder, plugins).await?;
 
-    let run = project.fire("clerk", goal.as_str()).await?;
+    let run = project.fire("clerk", goal).await?;
     let mut updates = project.watch(&run.id).await?;
     while let Some(update) = updates.next().await {
         match update {
@@ -59,6 +56,15 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     }
     let run = project.wait(&run.id).await?;
     project.close().await;
+    Ok(run)
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let [_, folder, goal] = &std::env::args().collect::<Vec<_>>()[..] else {
+        return Err("give the project folder and a goal".into());
+    };
+    let run = serve(folder.as_ref(), goal).await?;
     run.error.map_or(Ok(()), Err)?;
     println!("{}", run.output.as_str().unwrap_or_default());
     Ok(())

@@ -3,6 +3,7 @@
 mod dashboard;
 mod guard;
 pub mod nats;
+mod openapi;
 mod routes;
 mod streams;
 mod webhooks;

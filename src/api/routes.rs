@@ -1,6 +1,6 @@
 //! The routes. Every refusal is JSON with a code.
 
-use super::{json, streams, webhooks};
+use super::{json, openapi, streams, webhooks};
 use crate::bus::PAYLOADS_PATH;
 use crate::digest::Digest;
 use crate::engine::{Answer, Engine, Event, Filter, Fire, Local, Selection};
@@ -29,6 +29,7 @@ pub(super) fn common() -> Router<Engine> {
     Router::new()
         .route("/healthz", get(health))
         .route("/metrics", get(metrics))
+        .route("/openapi.json", get(async || json(StatusCode::OK, openapi::document().to_string())))
         .route(&format!("{}{{name}}", webhooks::PATH), post(webhooks::receive))
         .route("/v1/fire/{target}", post(fire))
         .route("/v1/events", get(streams::subjects))
@@ -146,12 +147,29 @@ fn array(answers: &[Answer]) -> String {
     )
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Flags {
+    /// Stay until the run ends, or waits for a decision or an event.
     pub wait: bool,
+    /// Add each step's prompt and conversation.
     prompts: bool,
     detach: bool,
+}
+
+#[derive(Default, Deserialize, schemars::JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Rerun {
+    /// A node that runs again in any case, with all that follows it.
+    from: Option<String>,
+}
+
+#[derive(Deserialize, schemars::JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Verdict {
+    approve: bool,
+    /// The answer to an agent's question, or a reason that is recorded.
+    answer: Option<String>,
 }
 
 async fn health(State(engine): State<Engine>) -> Result<Response> {
@@ -159,7 +177,7 @@ async fn health(State(engine): State<Engine>) -> Result<Response> {
 }
 
 async fn metrics(State(engine): State<Engine>) -> Response {
-    ([("content-type", "text/plain; version=0.0.4; charset=utf-8")], engine.metrics().await)
+    ([("content-type", "text/plain; version=0.0.4; charset=utf-8")], engine.metrics())
         .into_response()
 }
 
@@ -260,11 +278,6 @@ async fn rerun(
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response> {
-    #[derive(Default, Deserialize)]
-    #[serde(deny_unknown_fields)]
-    struct Rerun {
-        from: Option<String>,
-    }
     let is_empty = body.is_end_stream();
     let Rerun { from } =
         if is_empty { Rerun::default() } else { read_json(body, r#"{"from": "…"}"#).await? };
@@ -288,12 +301,6 @@ async fn decide(
     Path((id, decision)): Path<(String, String)>,
     body: Body,
 ) -> Result<Response> {
-    #[derive(Deserialize)]
-    #[serde(deny_unknown_fields)]
-    struct Verdict {
-        approve: bool,
-        answer: Option<String>,
-    }
     let Verdict { approve, answer } = read_json(body, r#"{"approve": true}"#).await?;
     engine.decide(engine.resolve(&id).await?, &decision, approve, answer).await.map(run)
 }

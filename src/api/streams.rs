@@ -50,9 +50,10 @@ pub(super) async fn run(
     Ok(respond(batches.flatten()))
 }
 
-#[derive(serde::Deserialize)]
+#[derive(serde::Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Subjects {
+    /// A subject or an event's name, with NATS wildcards.
     subject: Option<String>,
 }
 

@@ -15,7 +15,19 @@ use std::{fmt, ops::Deref, time};
 pub type Millis = u64;
 
 /// Letters, digits, `-` and `_`, so that it is one token of a subject and one segment of a URL.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Hash,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    schemars::JsonSchema,
+)]
 #[serde(try_from = "String")]
 pub struct Id(Arc<str>);
 

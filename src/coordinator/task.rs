@@ -72,7 +72,7 @@ pub struct Program {
     pub idempotent: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Bid {
     pub worker: Id,
     pub score: f64,

@@ -15,13 +15,18 @@ use std::sync::Arc;
 use unicode_normalization::UnicodeNormalization;
 
 /// The body of a fire, over HTTP and NATS alike.
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Fire {
+    /// What the run is for. Without one, the input is the goal.
     pub goal: Option<String>,
+    /// Data that templates see as `input`.
     pub input: Value,
+    /// Makes the fire idempotent: this key means this run, finished or not.
     pub key: Option<String>,
+    /// Start a new run even if one with this goal could be resumed.
     pub fresh: Option<bool>,
+    /// In place of the coordinators' own.
     pub mode: Option<Mode>,
     /// These can name any command or tool, so only the local socket takes them.
     #[serde(skip)]

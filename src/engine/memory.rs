@@ -20,12 +20,16 @@ const CONSOLIDATED_AT_ONCE: usize = 10;
 const CONSOLIDATION_PAUSE: Millis = 1_000;
 
 /// Which memory, and what of it to search or forget. With no entry and no block, all is forgotten.
-#[derive(Default, serde::Deserialize)]
+#[derive(Default, serde::Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Selection {
+    /// The value of the agent's `memory.scope`.
     pub scope: String,
+    /// What to search for.
     pub query: Option<String>,
+    /// An entry's id.
     pub entry: Option<Uuid>,
+    /// A block's label.
     pub block: Option<String>,
 }
 

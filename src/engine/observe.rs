@@ -2,7 +2,6 @@
 
 use super::{Core, Engine};
 use crate::config::{Millis, Secrets};
-use crate::failure::Result;
 use crate::run::{CallId, Fact, Record, Run, RunId, Status};
 use crate::telemetry::{Happening, Levels, Metrics, Tracer, Trail};
 use crate::traceparent::Traceparent;
@@ -11,8 +10,6 @@ use std::sync::Arc;
 
 /// A process that was killed may not have sent the spans of its last moments, so they go again.
 const UNSENT: Millis = 2_000;
-/// How many runs are looked at under one hold of the lock.
-const STRIDE: usize = 500;
 
 #[derive(Default)]
 pub(super) struct Observer {
@@ -20,10 +17,6 @@ pub(super) struct Observer {
     tracer: Option<Tracer>,
     /// Of the running runs.
     trails: HashMap<RunId, Trail>,
-    /// From the first scrape on: each waiting run, with how many decisions it has open.
-    waiting: Option<HashMap<RunId, usize>>,
-    /// The runs with ids below this may be missing from `waiting`.
-    unread: Option<u128>,
 }
 
 impl Observer {
@@ -35,16 +28,6 @@ impl Observer {
     pub fn context_of(&self, run: &Run, call: CallId) -> Option<Traceparent> {
         let own = self.tracer.as_ref().map(|tracer| tracer.context_of_call(run, call.attempt));
         own.or_else(|| run.traceparent())
-    }
-
-    fn note_status(&mut self, run: &Run) {
-        match &mut self.waiting {
-            Some(waiting) if run.state.status == Status::Waiting => {
-                waiting.insert(run.id, run.state.decisions.len());
-            }
-            Some(waiting) if !waiting.is_empty() => drop(waiting.remove(&run.id)),
-            _ => {}
-        }
     }
 }
 
@@ -91,7 +74,6 @@ impl Core {
         if run.state.status == Status::Running {
             trails.insert(run.id, trail);
         }
-        self.observer.note_status(run);
         if !spans.is_empty() {
             self.then(move |core| {
                 if let Some(tracer) = &core.observer.tracer {
@@ -100,54 +82,30 @@ impl Core {
             });
         }
     }
-
-    /// Notes the waiting runs among some that have not been looked at. Gives whether to go on.
-    fn find_waiting(&mut self) -> Result<bool> {
-        if self.observer.waiting.is_none() {
-            (self.observer.waiting, self.observer.unread) = (Some(HashMap::new()), Some(u128::MAX));
-        }
-        let Some(end) = self.observer.unread else { return Ok(false) };
-        let found = self.journal.summaries(0..end)?.take(STRIDE).collect::<Result<Vec<_>>>()?;
-        for (id, ..) in found.iter().filter(|(_, status, _)| *status == Status::Waiting) {
-            super::report(self.peek(*id, |core, run| core.observer.note_status(run)));
-        }
-        self.observer.unread = found.get(STRIDE - 1).map(|(id, ..)| id.0.as_u128());
-        Ok(true)
-    }
 }
 
 impl Engine {
     /// In Prometheus's text format. It answers also while the store is down.
-    pub async fn metrics(&self) -> String {
-        let store_is_up = self.find_waiting().await.and_then(|()| self.health()).is_ok();
+    pub fn metrics(&self) -> String {
         let core = &mut *self.lock();
-        let (waiting, runs) = (core.observer.waiting.iter().flatten(), core.live.values());
-        let open = runs.clone().map(|live| live.run.state.decisions.len());
+        let asking = core.journal.asking().into_iter().flatten().flatten();
         let mut running: HashMap<_, _> =
             core.running.keys().map(|target| (target.clone(), 0)).collect();
-        runs.clone()
+        core.live
+            .values()
             .for_each(|live| *running.entry(live.run.request.target.clone()).or_default() += 1);
         let levels = Levels {
             running: running.into_iter().collect(),
             queued: core.journal.queued() as usize,
-            waiting: waiting.clone().count(),
-            decisions: waiting.map(|(_, open)| *open).chain(open).sum(),
-            calls_in_flight: runs.map(|live| live.run.calls_in_flight()).sum(),
+            decisions: asking.map(|(_, open)| open.len()).sum(),
+            calls_in_flight: core.live.values().map(|live| live.run.calls_in_flight()).sum(),
             config_errors: core.lattice.errors.len(),
             config_warnings: core.lattice.warnings.len(),
-            store_is_up,
+            store_is_up: core.journal.pages.store().is_ok(),
             nats_is_up: self.has_nats().then_some(core.nats_since.is_some()),
             lost_spans: core.observer.tracer.as_ref().map(|tracer| tracer.exporter.lost()),
         };
         core.observer.metrics.render(levels)
-    }
-
-    /// Reads the store once. From then on the records keep the count.
-    async fn find_waiting(&self) -> Result<()> {
-        while self.lock().find_waiting()? {
-            tokio::task::yield_now().await;
-        }
-        Ok(())
     }
 
     pub(super) async fn send_last_spans(&self) {

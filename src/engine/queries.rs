@@ -23,13 +23,16 @@ pub enum Update {
     Settled,
 }
 
-#[derive(serde::Deserialize)]
+#[derive(serde::Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Filter {
+    /// Only the runs that stand so.
     status: Option<Status>,
+    /// Only the runs of this workflow or agent.
     target: Option<String>,
     /// The `next` of the page before.
     before: Option<RunId>,
+    /// 100 by default, and at most 1,000.
     limit: Option<std::num::NonZeroU16>,
 }
 

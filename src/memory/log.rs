@@ -20,7 +20,7 @@ const MOST_ACTIONS: usize = 100;
 /// How much of a session goes with a call. Older exchanges are still found by recall.
 const SESSION_BYTES: usize = 128 << 10;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Entry {
     /// Begins with the time, and grows from entry to entry.
     pub id: Uuid,

@@ -22,8 +22,8 @@ pub enum Callee {
         name: String,
         call_id: String,
     },
-    Command,
-    Service,
+    Command(Id),
+    Service(Id),
     Hooks(Point),
     Preparation,
 }
@@ -83,8 +83,10 @@ impl Run {
                 let call = conversation.requested_tools().get(at)?;
                 Callee::Tool { name: call.name.clone(), call_id: call.id.clone() }
             }
-            (_, None) if self.declared_agent(slot.step).is_service() => Callee::Service,
-            (_, None) => Callee::Command,
+            (_, None) => match self.declared_agent(slot.step) {
+                agent if agent.is_service() => Callee::Service(agent.id.clone()),
+                agent => Callee::Command(agent.id.clone()),
+            },
         })
     }
 

@@ -11,7 +11,7 @@ use serde::Serialize;
 /// Reserved for the reply of an agent that sets no `max_tokens`.
 const USUAL_REPLY: u64 = 4096;
 
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, schemars::JsonSchema)]
 pub struct Usage {
     pub model_calls: u64,
     pub input_tokens: u64,

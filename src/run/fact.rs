@@ -17,7 +17,18 @@ use uuid::Uuid;
 
 /// A version 7 UUID, so ids sort by time.
 #[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Hash,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    schemars::JsonSchema,
 )]
 pub struct RunId(pub Uuid);
 
@@ -268,7 +279,7 @@ impl Request {
 }
 
 /// What started a run that nobody fired.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Cause {
     /// An event's name, a subject, or `schedule.` and an id.
     pub event: String,
@@ -282,10 +293,12 @@ pub struct Cause {
 }
 
 /// A skill that publishes its holders' outputs when all have ended.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Activation {
     /// The same for the runs of all the holders.
+    #[schemars(with = "String")]
     pub id: Digest,
+    #[schemars(with = "Vec<String>")]
     pub emits: Vec<EventName>,
     pub holders: Vec<Id>,
 }
@@ -296,13 +309,14 @@ impl Cause {
     }
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Chain {
     /// The run that began the chain, or an id for the outside event that did.
     pub root: RunId,
     pub hops: u32,
     /// The span of whoever began the chain from outside.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
     pub traceparent: Option<Traceparent>,
 }
 
@@ -313,7 +327,7 @@ impl Chain {
 }
 
 /// Of runs and steps. Only a run is `queued`, and only a step `pending` or `skipped`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
     /// It waits for room to begin.
@@ -359,7 +373,7 @@ impl fmt::Display for Status {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Route {
     Single,
@@ -376,7 +390,7 @@ impl fmt::Display for Route {
 }
 
 /// Text, or what an `output_schema` made of it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(untagged)]
 pub enum Output {
     Text(Text),
@@ -574,7 +588,7 @@ pub struct Decision {
     pub deadline: Option<Millis>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum DecisionKind {
     /// A node, a tool or a hook wants a person's word.

@@ -150,7 +150,7 @@ impl Run {
         let decisions = state.decisions.values().map(|decision| self.decision_view(decision));
         json!({"target": request.target, "goal": request.goal, "input": request.input, "key": request.key,
                "output": state.output, "error": state.error, "warnings": state.warnings,
-               "cause": request.cause, "decisions": decisions.collect::<Value>()})
+               "cause": request.cause, "decisions": decisions.collect::<Vec<_>>()})
     }
 
     /// Every step, each after its parent, with no text of any size.

@@ -51,4 +51,4 @@ pub use notice::Notice;
 pub use remember::{Deed, Mind};
 pub use simulation::{Report, try_out};
 pub use state::Run;
-pub use view::Detail;
+pub use view::{Detail, RunView};

@@ -75,7 +75,7 @@ impl Run {
             Fact::Parked if self.state.status == Status::Waiting => return of_run(Status::Waiting),
             Fact::Ended { status, .. } => return of_run(*status),
             Fact::Asked(decision) => {
-                return Some(("decision", None, self.decision_view(decision).to_string()));
+                return Some(("decision", None, crate::text::json(&self.decision_view(decision))));
             }
             Fact::Warned(message) => {
                 return Some(("warning", None, json!({"message": message}).to_string()));

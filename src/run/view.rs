@@ -20,6 +20,8 @@ pub struct Detail {
     pub files_differ: bool,
 }
 
+#[derive(schemars::JsonSchema)]
+#[schemars(with = "String", extend("format" = "date-time"))]
 struct Time(Millis);
 
 impl Serialize for Time {
@@ -30,8 +32,9 @@ impl Serialize for Time {
     }
 }
 
-#[derive(Serialize)]
-struct RunView<'a> {
+#[derive(Serialize, schemars::JsonSchema)]
+#[schemars(rename = "Run")]
+pub struct RunView<'a> {
     id: RunId,
     target: &'a Id,
     goal: &'a str,
@@ -42,7 +45,7 @@ struct RunView<'a> {
     rerun_of: Option<RunId>,
     output: &'a Option<Output>,
     error: &'a Option<Failure>,
-    decisions: Vec<Value>,
+    decisions: Vec<DecisionView<'a>>,
     usage: Usage,
     /// Charged to the budget for calls that were cut off.
     forfeited_tokens: u64,
@@ -58,7 +61,8 @@ struct RunView<'a> {
     nodes: IndexMap<&'a Id, StepView<'a>>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, schemars::JsonSchema)]
+#[schemars(rename = "Step")]
 struct StepView<'a> {
     #[serde(flatten)]
     task: Option<TaskView<'a>>,
@@ -101,7 +105,8 @@ struct StepView<'a> {
     conversation: Option<Vec<Value>>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, schemars::JsonSchema)]
+#[schemars(rename = "Task")]
 struct TaskView<'a> {
     id: &'a str,
     title: &'a str,
@@ -115,7 +120,8 @@ struct TaskView<'a> {
     superseded: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, schemars::JsonSchema)]
+#[schemars(rename = "Team")]
 struct TeamView<'a> {
     route: Route,
     route_reason: &'a str,
@@ -129,6 +135,20 @@ struct TeamView<'a> {
     decompose: Vec<StepView<'a>>,
     tasks: Vec<StepView<'a>>,
     synthesis: Option<Box<StepView<'a>>>,
+}
+
+#[derive(Serialize, schemars::JsonSchema)]
+#[schemars(rename = "Decision")]
+pub(super) struct DecisionView<'a> {
+    id: String,
+    kind: DecisionKind,
+    node: &'a Id,
+    task: Option<&'a str>,
+    message: &'a str,
+    /// Exactly what approval would run.
+    content: &'a Value,
+    /// Passing it is a rejection.
+    deadline: Option<Time>,
 }
 
 impl Run {
@@ -177,10 +197,17 @@ impl Run {
         if let Work::Task { id, .. } = &self[step].work { Some(id) } else { None }
     }
 
-    pub(super) fn decision_view(&self, decision: &Decision) -> Value {
+    pub(super) fn decision_view<'a>(&'a self, decision: &'a Decision) -> DecisionView<'a> {
         let step = decision.slot.step;
-        json!({"id": decision.id.to_string(), "kind": decision.kind, "node": self.node(step).agent.id,
-               "task": self.task_id(step), "message": decision.message, "content": decision.content, "deadline": decision.deadline.map(Time)})
+        DecisionView {
+            id: decision.id.to_string(),
+            kind: decision.kind,
+            node: &self.node(step).agent.id,
+            task: self.task_id(step),
+            message: &decision.message,
+            content: &decision.content,
+            deadline: decision.deadline.map(Time),
+        }
     }
 
     fn step_view(&self, id: StepId, detail: Detail) -> StepView<'_> {

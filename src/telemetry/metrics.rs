@@ -69,7 +69,6 @@ pub struct Metrics {
 pub struct Levels {
     pub running: Vec<(Id, usize)>,
     pub queued: usize,
-    pub waiting: usize,
     pub decisions: usize,
     pub calls_in_flight: usize,
     pub config_errors: usize,
@@ -125,8 +124,8 @@ impl Metrics {
         let (kind, name) = match callee {
             Callee::Model(_) => ("model", String::new()),
             Callee::Tool { name, .. } => ("tool", name.clone()),
-            Callee::Command => ("command", String::new()),
-            Callee::Service => ("service", String::new()),
+            Callee::Command(agent) => ("command", agent.to_string()),
+            Callee::Service(agent) => ("service", agent.to_string()),
             Callee::Hooks(point) => ("hooks", word(point)),
             Callee::Preparation => ("prepare", String::new()),
         };
@@ -175,7 +174,6 @@ impl Metrics {
         all.register("run_duration_seconds", "From a fire to the run's end", self.run_time.0.clone());
         all.register("runs_running", "Runs under way in this process", running);
         all.register("runs_queued", "Runs that wait for room", level(levels.queued));
-        all.register("runs_waiting", "Runs that wait for a decision or an event", level(levels.waiting));
         all.register("decisions_waiting", "Open decisions", level(levels.decisions));
         all.register("recoveries", "Runs taken on after a process stopped", self.recoveries.clone());
         all.register("steps", "Nodes, tasks and other steps that ended", self.steps.clone());

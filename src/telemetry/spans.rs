@@ -214,8 +214,8 @@ fn closed(open: &Open, ending: &Ending) -> Draft {
             Draft::of("execute_tool", "gen_ai.tool.name", name)
                 .with("gen_ai.tool.call.id", excerpt(call_id, 128))
         }
-        Subject::Call(Callee::Command) => client("command"),
-        Subject::Call(Callee::Service) => client("service"),
+        Subject::Call(Callee::Command(_)) => client("command"),
+        Subject::Call(Callee::Service(_)) => client("service"),
         Subject::Call(Callee::Hooks(point)) => Draft::plain(format!("hooks {}", word(point))),
         Subject::Call(Callee::Preparation) => Draft::plain("prepare".into()),
         Subject::Decision(id, kind) => Draft::plain(format!("decision {}", word(kind)))

@@ -5,6 +5,7 @@ mod daemon;
 mod model;
 mod nats;
 mod project;
+mod script;
 mod steps;
 mod terminal;
 
@@ -12,6 +13,7 @@ pub use daemon::Daemon;
 pub use model::{Gate, Model, Reply, Request};
 pub use nats::{Nats, in_every_mode};
 pub use project::{Finished, Project, Running};
+pub use script::Script;
 pub use steps::{CHAIN, id_of};
 pub use terminal::Terminal;
 
