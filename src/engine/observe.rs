@@ -36,7 +36,7 @@ impl Core {
     pub(super) fn observe(&mut self, run: &Run, record: &Record) {
         if !self.is_author() {
             self.observer.trails.remove(&run.id);
-            return self.observer.note_status(run);
+            return;
         }
         let Core { observer: Observer { metrics, tracer, trails, .. }, journal, live, .. } = self;
         let first = record.facts.first();
