@@ -213,7 +213,7 @@ mod tests {
         let is_public = |path: &&str| {
             path.starts_with('/')
                 && *path != "/"
-                && !path.starts_with("/ui/")
+                && !["/ui/", crate::dashboard::ASSETS_PATH].iter().any(|own| path.starts_with(own))
                 && !path.contains("__private__")
         };
         let served: BTreeSet<_> = router.split('"').filter(is_public).map(shape).collect();

@@ -5,6 +5,7 @@ use super::folder::Folder;
 use super::holder::{Holder, SHARED_SOCKET};
 use super::note;
 use super::remote::Server;
+use crate::api::{POSITION, RECEIPT};
 use crate::failure::{Code, Failure};
 use crate::traceparent::Traceparent;
 use crate::web;
@@ -158,6 +159,18 @@ impl Client {
 
     pub async fn post(&mut self, url: Url, body: &Value) -> Result<Bytes> {
         self.exchange(Method::POST, url, |request| request.json(body), Response::bytes).await
+    }
+
+    /// Gives the run's position before this fire, and the run. Sent again, it is the same fire.
+    pub async fn fire(&mut self, url: Url, body: &Value) -> Result<(u64, bytes::Bytes)> {
+        let receipt = uuid::Uuid::new_v4().to_string();
+        let fill = |request: RequestBuilder| request.header(RECEIPT, &receipt).json(body);
+        let read = |response: Response| async move {
+            let since =
+                response.headers().get(POSITION).and_then(|it| it.to_str().ok()?.parse().ok());
+            Ok((since.unwrap_or(0), response.bytes().await?))
+        };
+        self.exchange(Method::POST, url, fill, read).await
     }
 
     /// Lets calls in flight finish first: they may be another command's, and are paid for.

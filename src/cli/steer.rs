@@ -7,7 +7,7 @@ use super::commands::Session;
 use super::input::given;
 use super::view::Run;
 use super::{Exit, note, print, render};
-use crate::api::{POSITION, RECEIPT};
+use crate::api::RECEIPT;
 use crate::failure::Code;
 use crate::run::Status;
 use anyhow::{Result, bail};
@@ -24,24 +24,8 @@ impl Session {
             let local = json!({"plan": given(fire.plan.as_deref())?, "coordinator": given(coordinator.as_deref())?, "only_plan": self.only_plans});
             (url(&["local", "fire", target]), json!({"fire": request, "local": local}))
         };
-        let receipt = uuid::Uuid::new_v4().to_string();
         address.set_query(fire.detach.then_some("detach=true"));
-        let read = async |response: Response| {
-            let since = response
-                .headers()
-                .get(POSITION)
-                .and_then(|value| value.to_str().ok()?.parse().ok());
-            Ok((since.unwrap_or(0), response.bytes().await?))
-        };
-        let (since, json) = self
-            .client
-            .exchange(
-                Method::POST,
-                address,
-                |request| request.header(RECEIPT, &receipt).json(&body),
-                read,
-            )
-            .await?;
+        let (since, json) = self.client.fire(address, &body).await?;
         let run: Run = serde_json::from_slice(&json)?;
         if !fire.detach {
             note(&render::opening(&run, since > 0));

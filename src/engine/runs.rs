@@ -216,8 +216,7 @@ impl Core {
                 }
                 None => self.schedule(Clock::Ended, run.state.active_at, Chore::Run(id)),
             }
-            let error =
-                run.state.error.as_ref().map(|error| tracing::field::debug(error.to_string()));
+            let error = run.state.error.as_ref().map(|error| error.to_string());
             if self.is_author() {
                 tracing::info!(run = %id, %target, error, "{status}");
             }

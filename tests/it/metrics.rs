@@ -144,7 +144,7 @@ fn with_json_logs_every_line_of_a_daemon_is_an_object() {
     let log = lines(daemon.stderr());
     let ended = log.iter().find(|line| line["run"] == run["id"]).unwrap();
     assert_eq!([&ended["level"], &ended["target"], &ended["message"]], ["INFO", "a", "failed"]);
-    assert_has(ended["error"].clone(), "COMMAND_FAILED");
+    assert!(ended["error"].as_str().unwrap().starts_with("COMMAND_FAILED"), "{ended}");
     assert!(log.iter().all(|line| line["timestamp"].is_string()));
     assert!(
         log.iter()

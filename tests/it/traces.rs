@@ -12,14 +12,16 @@ const TRACE: &str = "0af7651916cd43dd8448eb211c80319c";
 const CALLER: &str = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01";
 const ECHO: &str = "agents: [{id: a, command: 'printf %s \"$TRACEPARENT\"', reacts_to: [go]}]";
 
-struct Collector(Script);
+/// With its address.
+struct Collector(Script, String);
 
 /// By id, since a span may be sent again after a crash.
 struct Trace(BTreeMap<String, Value>);
 
 fn traced(project: Project) -> (Project, Collector) {
     let mut script = Script::start("otlp_receiver", &[], &[]);
-    (project.env(ENDPOINT, format!("http://127.0.0.1:{}", script.take())), Collector(script))
+    let address = format!("http://127.0.0.1:{}", script.take());
+    (project.env(ENDPOINT, &address), Collector(script, address))
 }
 
 impl Collector {
@@ -186,6 +188,23 @@ fn a_run_stays_one_whole_trace_across_a_crash_and_a_decision() {
             "invoke_workflow a > invoke_agent c > decision unknown_outcome",
         ]
     );
+}
+
+#[test]
+fn a_run_that_another_daemon_of_a_cluster_takes_over_is_one_trace_and_is_counted_once() {
+    let (nats, (first, collector)) = (Nats::new(), traced(Project::new(CHAIN).with_steps()));
+    let second = Project::new(CHAIN).with_steps().env(ENDPOINT, &collector.1);
+    first.hold("b");
+    let owner = nats.join(&first, &[]);
+    let run = owner.submit("a", "x");
+    first.wait_for_calls("b", 1);
+    let heir = nats.join(&second, &[]);
+    owner.kill();
+    assert_eq!(heir.settled(&run)["status"], "completed");
+    let outline = collector.of(&run).outline();
+    assert_eq!(outline.len(), 8, "{outline:?}");
+    assert_eq!(outline[5], "invoke_workflow a > invoke_agent b > command !INTERRUPTED");
+    assert_eq!(scrape(&heir)["lattice_steps_total target=a status=completed"], 2.0);
 }
 
 #[test]

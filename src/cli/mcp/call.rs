@@ -2,7 +2,6 @@
 
 use super::tools::{self, GET_RUN};
 use super::workflows;
-use crate::api::{POSITION, RECEIPT};
 use crate::cli::client::{Client, url};
 use crate::cli::look::each_event;
 use crate::cli::render;
@@ -10,7 +9,7 @@ use crate::failure::Code;
 use crate::text::{excerpt, suggestion};
 use crate::traceparent::Traceparent;
 use anyhow::{Result, bail};
-use reqwest::{Method, RequestBuilder, Response};
+use reqwest::{Method, RequestBuilder};
 use rmcp::model::{CallToolRequestParams, CallToolResult, ContentBlock, ProgressNotificationParam};
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer};
@@ -63,7 +62,11 @@ async fn settle(
     let known = workflows(client).await?;
     let workflow = known.iter().find(|workflow| workflow["id"] == name);
     let (run, since) = match workflow {
-        Some(workflow) => fire(client, name, &tools::fire(workflow, arguments)?).await?,
+        Some(workflow) => {
+            let body = tools::fire(workflow, arguments)?;
+            let (since, run) = client.fire(url(&["v1", "fire", name]), &body).await?;
+            (serde_json::from_slice(&run)?, since)
+        }
         None if name == GET_RUN => {
             let Some(id) = arguments.get("run").and_then(Value::as_str) else {
                 bail!(Code::BadRequest.because("give the run's id as `run`"))
@@ -109,16 +112,6 @@ async fn settle(
         client.post(url(&route), &Value::Null).await?;
     }
     bail!(Code::Cancelled.because("the call was cancelled"))
-}
-
-async fn fire(client: &mut Client, target: &str, body: &Value) -> Result<(Value, u64)> {
-    let receipt = uuid::Uuid::new_v4().to_string();
-    let fill = |request: RequestBuilder| request.header(RECEIPT, &receipt).json(body);
-    let read = |response: Response| async move {
-        let since = response.headers().get(POSITION).and_then(|it| it.to_str().ok()?.parse().ok());
-        Ok((response.json().await?, since.unwrap_or(0)))
-    };
-    client.exchange(Method::POST, url(&["v1", "fire", target]), fill, read).await
 }
 
 async fn follow(
