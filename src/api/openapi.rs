@@ -139,6 +139,8 @@ fn operations(taken: &mut SchemaGenerator, given: &mut SchemaGenerator) -> Vec<(
             .answers(200, "Events named run, node, task, route, retry, decision, warning and token", EVENTS, &json!({}))),
         ("get /v1/runs/{id}/methods", of("learn", "Write a model's plans in a completed run as methods")
             .answers(200, "The methods, as YAML", JSON, &object(json!({"methods": text})))),
+        ("get /v1/runs/{id}/test", of("recordTest", "Write a run as a test for `lattice test`")
+            .answers(200, "The test, as YAML", JSON, &object(json!({"test": text})))),
         ("post /v1/runs/{id}/cancel", of("cancelRun", "End a run, and stop its calls").answers(200, "The run", JSON, &run)),
         ("post /v1/runs/{id}/rerun", of("rerun", "Start a new run on today's files, keeping every unchanged step")
             .body(false, &[(JSON, schema::<Rerun>(taken))]).starts(&run)),

@@ -1,6 +1,5 @@
 //! `/openapi.json` against the daemon that serves it. A unit test beside it compares the paths.
 
-use crate::mcp::PYTHON;
 use crate::support::*;
 use reqwest::Method;
 use serde_json::json;

@@ -1,6 +1,5 @@
 //! Agents and tools that are services on NATS.
 
-use crate::mcp::PYTHON;
 use crate::providers::{failure, output};
 use crate::support::*;
 use crate::tools::{answers, assert_answers, assert_waits, one_call, workshop};

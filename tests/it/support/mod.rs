@@ -13,7 +13,7 @@ pub use daemon::Daemon;
 pub use model::{Gate, Model, Reply, Request};
 pub use nats::{Nats, in_every_mode};
 pub use project::{Finished, Project, Running};
-pub use script::Script;
+pub use script::{PYTHON, Script};
 pub use steps::{CHAIN, id_of};
 pub use terminal::Terminal;
 

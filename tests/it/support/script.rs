@@ -6,6 +6,8 @@ use std::io::Write;
 use std::process::{Child, Command, Stdio};
 use tempfile::NamedTempFile;
 
+pub const PYTHON: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/python/bin/python");
+
 /// Killed when dropped.
 pub struct Script {
     child: Child,
@@ -16,7 +18,7 @@ pub struct Script {
 impl Script {
     pub fn start(name: &str, args: &[&str], env: &[(&str, &str)]) -> Script {
         let stdout = NamedTempFile::new().unwrap();
-        let child = Command::new(crate::mcp::PYTHON)
+        let child = Command::new(PYTHON)
             .arg(format!("{}/tests/{name}.py", env!("CARGO_MANIFEST_DIR")))
             .args(args)
             .env_clear()
