@@ -1,16 +1,11 @@
 //! Recall from one large memory, and what `memory:` costs an agent, through the real binary.
-//!
-//!     cargo bench --bench memory [-- ENTRIES]
 
-#[allow(dead_code, unused_imports)]
-#[path = "../tests/it/support/mod.rs"]
-mod support;
-
+use crate::measure::{median, resident, start_time, timed};
+use crate::support::{Daemon, Model, Project, Reply, Request};
 use reqwest::Method;
 use serde_json::json;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::time::{Duration, Instant};
-use support::{Daemon, Model, Project, Reply, Request};
+use std::time::Duration;
 
 const DIMENSIONS: usize = 384;
 const CLIENTS: usize = 16;
@@ -38,35 +33,6 @@ fn project(model: &Model, keys: &str) -> Project {
     Project::with_model(model, &format!("agents: [{{id: a, provider: mock, model: m, {keys}}}]"))
 }
 
-fn timed(work: impl FnOnce()) -> Duration {
-    let began = Instant::now();
-    work();
-    began.elapsed()
-}
-
-fn median(times: impl Iterator<Item = Duration>) -> Duration {
-    let mut times: Vec<_> = times.collect();
-    times.sort();
-    times[times.len() / 2]
-}
-
-fn resident(daemon: &Daemon) -> String {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", daemon.process.pid())).unwrap();
-    let kib = status.split_once("VmRSS:").unwrap().1.split_whitespace().next().unwrap();
-    format!("{:.1} MiB", kib.parse::<f64>().unwrap() / 1024.0)
-}
-
-/// `Project::serve` looks too seldom to time a start.
-fn start_time(project: &Project) -> Duration {
-    let began = Instant::now();
-    let mut process = project.start(&["serve", "--listen", "127.0.0.1:0"]);
-    while !process.stderr().contains("listening on") {
-        assert!(!process.has_exited(), "the daemon exited");
-        std::thread::sleep(Duration::from_micros(200));
-    }
-    began.elapsed()
-}
-
 fn print_costs(name: &str, project: &Project) {
     let start = median((0..STARTS).map(|_| start_time(project)));
     let daemon = project.serve(&[]);
@@ -83,9 +49,8 @@ fn search(daemon: &Daemon, fact: usize) -> Duration {
     })
 }
 
-fn main() {
-    let size = std::env::args().skip(1).find(|argument| argument != "--bench");
-    let size: usize = size.map_or(100_000, |size| size.parse().expect("a number of entries"));
+pub fn recall() {
+    let size = 100_000;
     let model = Model::new(answer);
     print_costs("without memory", &project(&model, ""));
     print_costs("with an empty memory", &project(&model, MEMORY));
