@@ -229,7 +229,9 @@ fn layered(sizes: &[Point], edges: &[Edge]) -> Part {
         nodesep: GAP,
         edgesep: GAP / 2.0,
         ranksep: RANK_GAP,
-        tie_keep_first: true,
+        // Centring each box on its neighbours looks best, and takes up to twice the height.
+align: (sizes.len() > 40).then_some(dagre::Align::UL),
+tie_keep_first: true,
         ..LayoutOptions::default()
     };
     dagre::layout(&mut graph, Some(options));

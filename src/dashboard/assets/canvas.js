@@ -58,6 +58,7 @@ function cardElement({ box, x, y, width, height, isOpen }, isSelected) {
     top: `${y}px`,
     width: `${width}px`,
     height: `${height}px`,
+    "--fit": `${(width - 16) / (0.62 * name.length)}px`,
   });
 }
 

@@ -74,7 +74,7 @@ function problems({ errors, warnings, held_by }) {
     all.length > 0 &&
     h(
       "details",
-      { className: `notice ${look}`, open: look === "failed" },
+      { className: `notice ${look}`, open: look === "failed" && !here().fields.target },
       h("summary", {}, summary),
       ...all.slice(0, 100).map((each) => h("pre", {}, each)),
     );

@@ -16,6 +16,7 @@ import { copy, failure, textSection, visible } from "./text.js";
 import { timeline } from "./timeline.js";
 
 /** @import { Glance, Texts } from "./api.js" */
+/** @import { Child } from "./dom.js" */
 /** @import { StepTexts } from "./step.js" */
 /** @import { Step, Tree } from "./steps.js" */
 
@@ -63,12 +64,13 @@ function heading({ id, target, status, to }, texts) {
   );
 }
 
-/** @param {Texts} texts */
-const overview = (texts) =>
+/** @param {Texts} texts @param {Child} culprits */
+const overview = (texts, culprits) =>
   h(
     "div",
     {},
     failure(texts.error),
+    culprits,
     ...texts.warnings.slice(0, 20).map((warning) => h("div", "notice waiting", visible(warning))),
     textSection("Output", texts.output),
     textSection("Goal", texts.goal),
@@ -137,10 +139,17 @@ export function runPage(name, signal) {
     }
   }
 
+  /** @param {Step} step */
+  const to = (step) => button("link", () => select(tree?.steps[step.at]), step.name);
+
+  /** @param {Tree} of */
+  function culprits(of) {
+    const failed = of.steps.filter(({ status }) => status === "failed").slice(0, 12);
+    return failed.length > 0 && h("div", "tags", h("span", "muted", "Failed"), ...failed.map(to));
+  }
+
   /** @param {Tree} of @param {Step} step */
   function stepHeading(of, step) {
-    /** @param {Step} other */
-    const to = (other) => button("link", () => select(tree?.steps[other.at]), other.name);
     const needs = step.needs.slice(0, 30).flatMap((need) => of.steps[need] ?? []);
     const canRerun = step.parent === null && of.run.to !== null;
     return h(
@@ -191,7 +200,7 @@ export function runPage(name, signal) {
     sync(about, step ? [[`${[step.at, step.status, run.to]}`, () => stepHeading(of, step)]] : []);
     fill(spent, [step && figures(spending(step, step.total))]);
     if (step && own) show(details, [step.at, progress], () => stepDetails(step, own));
-    else show(details, run.to, () => overview(texts));
+    else show(details, run.to, () => overview(texts, culprits(of)));
     drawSpeech();
   }
 

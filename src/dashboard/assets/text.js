@@ -58,7 +58,7 @@ export function text(value, look = typeof value === "string" ? "prose" : "") {
     iconButton("copy", "Copy", () => copy(whole)),
     whole.length > PIECE && iconButton("download", "Download", () => download(whole)),
   );
-  return whole ? h("div", "text", tools, body, more) : h("p", "muted", "Empty");
+  return /\S/.test(whole) ? h("div", "text", tools, body, more) : h("p", "muted", "Empty");
 }
 
 /** Nothing, if there is no value. @param {string} heading @param {unknown} value */
