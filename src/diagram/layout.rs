@@ -153,7 +153,14 @@ fn plus(a: Point, b: Point) -> Point {
 /// Sets boxes in rows, in order. Gives the whole size, and each corner.
 fn shelve(sizes: &[Point], gap: f64) -> (Point, Vec<Point>) {
     let area: f64 = sizes.iter().map(|[width, height]| (width + gap) * (height + gap)).sum();
-    let limit = sizes.iter().map(|size| size[0]).fold((area * ASPECT).sqrt(), f64::max);
+    let widest = sizes.iter().map(|size| size[0]).fold(0.0, f64::max);
+    let tries =
+        [1.0, 1.2, 1.5].map(|slack| rows(sizes, gap, widest.max(slack * (area * ASPECT).sqrt())));
+    let bulk = |([width, height], _): &(Point, _)| (width / ASPECT).max(*height);
+    tries.into_iter().min_by(|a, b| bulk(a).total_cmp(&bulk(b))).unwrap_or_default()
+}
+
+fn rows(sizes: &[Point], gap: f64, limit: f64) -> (Point, Vec<Point>) {
     let (mut whole, mut next) = ([0.0_f64; 2], [0.0; 2]);
     let corners = sizes.iter().map(|size| {
         if next[0] + size[0] > limit {
@@ -229,9 +236,7 @@ fn layered(sizes: &[Point], edges: &[Edge]) -> Part {
         nodesep: GAP,
         edgesep: GAP / 2.0,
         ranksep: RANK_GAP,
-        // Centring each box on its neighbours looks best, and takes up to twice the height.
-align: (sizes.len() > 40).then_some(dagre::Align::UL),
-tie_keep_first: true,
+        tie_keep_first: true,
         ..LayoutOptions::default()
     };
     dagre::layout(&mut graph, Some(options));

@@ -27,6 +27,8 @@ export const token = {
   },
 };
 
+export class Silence extends Error {}
+
 export class Refusal extends Error {
   /** @param {number} status @param {string} message */
   constructor(status, message) {
@@ -44,7 +46,7 @@ export class Refusal extends Error {
 export async function send(path, options = {}, bearer = token.get()) {
   const headers = { ...options.headers, authorization: `Bearer ${bearer}` };
   const response = await fetch(path, { ...options, headers }).catch(() => {
-    throw new Error("The daemon does not answer.");
+    throw new Silence("The daemon does not answer.");
   });
   if (response.ok) return response;
   if (response.status === 401 && bearer === token.get()) token.set(null);

@@ -1,6 +1,6 @@
 // Pages poll, since a browser allows one origin only six open connections across all of its tabs.
 
-import { cache, get, Refusal } from "./api.js";
+import { cache, get, Refusal, Silence } from "./api.js";
 
 /**
  * @typedef {{id: string, description: string | null, input_schema?: Schema | null}} Target
@@ -39,34 +39,33 @@ export function versionOf(id, status) {
 }
 
 /**
- * Does `work` now and then each second while the tab is seen, or sooner when woken by the function
- * that this returns. Slow work is done less often, so no page can keep the daemon busy.
+ * Does `work` now and then each second while the tab is seen. After slow work it rests longer, so
+ * that no page can keep the daemon busy. The function that this returns has it done sooner: at once
+ * for a person, or else after that rest.
  * @param {AbortSignal} signal @param {() => Promise<unknown>} work
- * @param {(refusal: Refusal) => void} [refused] Any other failure shows in the top bar.
+ * @param {(refusal: Refusal) => void} [refused] A daemon that is away shows in the top bar.
  */
 export function poll(signal, work, refused) {
-  let wake = () => {};
+  let [asked, nudged] = [Promise.withResolvers(), Promise.withResolvers()];
+  const wake = (atOnce = true) => (atOnce ? asked : nudged).resolve(null);
   /** @param {number} ms */
   const sleep = (ms) => new Promise((done) => setTimeout(done, ms));
   document.addEventListener("visibilitychange", () => wake(), { signal });
   addEventListener("changed", () => wake(), { signal });
   queueMicrotask(async () => {
     while (!signal.aborted) {
-      const woken = new Promise((done) => {
-        wake = () => done(null);
-      });
+      [asked, nudged] = [Promise.withResolvers(), Promise.withResolvers()];
       const began = performance.now();
       await work().catch((error) => {
         if (error instanceof Refusal) refused?.(error);
-        else if (error.constructor !== Error) reportError(error);
+        else if (!(error instanceof Silence)) reportError(error);
       });
-      const spent = performance.now() - began;
-      const due = sleep(Math.max(1000, 5 * spent));
-      await sleep(Math.max(100, Math.min(spent, 1000)));
-      await (document.hidden ? woken : Promise.race([woken, due]));
+      const rest = sleep(Math.max(100, 3 * (performance.now() - began)));
+      const due = Promise.all([rest, Promise.race([nudged.promise, sleep(1000)])]);
+      await (document.hidden ? asked.promise : Promise.race([asked.promise, due]));
     }
   });
-  return () => wake();
+  return wake;
 }
 
 /** Has every view look again, after this page has changed something. */

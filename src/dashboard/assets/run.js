@@ -104,7 +104,7 @@ export function runPage(name, signal) {
 
   function lookAgain() {
     news++;
-    wake();
+    wake(false);
   }
 
   /** @param {Step | undefined} step */

@@ -1,5 +1,5 @@
 import { cache, get, query } from "./api.js";
-import { button, fill, h, show, sync } from "./dom.js";
+import { button, h, show, sync } from "./dom.js";
 import { fireDialog } from "./fire.js";
 import { ago, cost, count, elapsed, moment, shortId, tokens } from "./format.js";
 import { badge, blank, icon } from "./icons.js";
@@ -19,18 +19,22 @@ const glanceAt = cache(200, (id) => get(`ui/runs/${id}`));
 /** Nothing if the run has just been pruned. @param {Listed} run */
 export const glance = ([id, status]) => glanceAt(id, versionOf(id, status)).catch(() => undefined);
 
-/** The daemon reads a bounded part of its index for each request, so a rare kind takes several.
- * @param {Record<string, string>} fields @param {() => boolean} isWanted */
-async function find({ status, target, before }, isWanted) {
-  /** @type {Found} */
-  const found = { runs: [], next: before ?? null };
-  do {
+/**
+ * The daemon reads a bounded part of its index for each request, so a rare kind takes several.
+ * Yields what is known after each, and whether that is all.
+ * @param {Record<string, string>} fields @returns {AsyncGenerator<Found & {isWhole: boolean}>}
+ */
+async function* find({ status, target, before }) {
+  const found = { runs: /** @type {Listed[]} */ ([]), next: before ?? null, isWhole: false };
+  while (!found.isWhole) {
     const limit = PAGE - found.runs.length;
     const part = await get(`ui/runs${query({ status, target, before: found.next, limit })}`);
     found.runs.push(...part.runs);
-    found.next = part.next;
-  } while (found.next && found.runs.length < PAGE && isWanted());
-  return found;
+    yield Object.assign(found, {
+      next: part.next,
+      isWhole: !part.next || found.runs.length === PAGE,
+    });
+  }
 }
 
 /** @param {Listed} listed */
@@ -80,7 +84,7 @@ function update([id, status], run) {
 /** @param {AbortSignal} signal */
 export function runsPage(signal) {
   const [body, footer] = [h("tbody"), h("footer", "paging")];
-  const empty = h("div", {}, h("p", "blank muted", "Searching…"));
+  const empty = h("div");
   /** @param {Record<string, string>} fields */
   const filter = (fields) => {
     note({ ...fields, before: null });
@@ -129,29 +133,39 @@ export function runsPage(signal) {
     );
   }
 
-  async function refresh() {
-    const [address, { fields }] = [location.hash, here()];
-    const isWanted = () => !signal.aborted && location.hash === address;
-    const { runs, next } = await find(fields, isWanted);
-    if (!isWanted()) return;
-    const isFresh = runs.map(([id]) => !document.getElementById(id));
-    sync(
-      body,
-      runs.map((run) => [run[0], () => row(run)]),
-    );
-    for (const [at, run] of runs.entries()) if (isFresh[at]) update(run);
-    empty.querySelector("p.blank")?.remove();
-    sync(empty, runs.length ? [] : [[address, () => nothing(fields)]]);
+  /** @param {Record<string, string>} fields @param {string | null} next */
+  function paging(fields, next) {
     /** @param {string} label @param {string | null} before */
     const page = (label, before) =>
       h("a", { className: "button", href: link("runs", { ...fields, before }) }, label);
-    show(footer, [address, next], () =>
-      h("div", {}, fields.before && page("Newest", null), next && page("Older", next)),
-    );
-    for (const run of runs) if (isWanted()) update(run, await glance(run));
+    return h("div", {}, fields.before && page("Newest", null), next && page("Older", next));
   }
-  const wake = poll(signal, refresh, (refusal) =>
-    fill(empty, [h("p", "blank error", refusal.message)]),
+
+  /** The address whose search has been shown in full. A later one is shown only once it is whole. */
+  let searched = "";
+  async function refresh() {
+    const [address, { fields }] = [location.hash, here()];
+    for await (const { runs, next, isWhole } of find(fields)) {
+      if (signal.aborted || location.hash !== address) return;
+      if (searched === address && !isWhole) continue;
+      searched = isWhole ? address : "";
+      const fresh = runs.filter(([id]) => !document.getElementById(id));
+      sync(
+        body,
+        runs.map((run) => [run[0], () => row(run)]),
+      );
+      sync(empty, isWhole && !runs.length ? [[address, () => nothing(fields)]] : []);
+      show(footer, [address, isWhole && next], () =>
+        isWhole ? paging(fields, next) : h("div", "muted", "Searching older runs…"),
+      );
+      for (const run of fresh) update(run);
+      for (const run of isWhole ? runs : fresh) {
+        if (!signal.aborted && location.hash === address) update(run, await glance(run));
+      }
+    }
+  }
+  const wake = poll(signal, refresh, ({ message }) =>
+    show(empty, message, () => blank("failed", "This cannot be listed", message)),
   );
 
   const head = h("thead", {}, h("tr", {}, ...COLUMNS.map((name) => h("th", {}, name))));
