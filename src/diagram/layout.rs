@@ -8,7 +8,7 @@ use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 
 type Point = [f64; 2];
-type Edge = (usize, usize);
+pub(super) type Edge = (usize, usize);
 
 const GAP: f64 = 20.0;
 const RANK_GAP: f64 = 48.0;
@@ -17,7 +17,9 @@ const ASPECT: f64 = 1.7;
 const BLOCK: usize = 9;
 /// A part that is wider than this, and thin, is folded as a line of text is.
 const FOLD_WIDTH: f64 = 2400.0;
-/// Of boxes, plus the columns that each arrow crosses. dagre's time grows faster than its square.
+/// dagre's time grows steeply with the arrows beyond one a box.
+const MOST_EXTRA_ARROWS: usize = 400;
+/// Of boxes, plus the columns that each arrow crosses.
 const MOST_WORK: usize = 2500;
 
 #[derive(Deserialize)]
@@ -210,7 +212,10 @@ fn place(sizes: &[Point], edges: &[Edge]) -> Part {
         depth[at] = needs[at].iter().map(|&need| depth[need] + 1).max().unwrap_or(0_usize);
     }
     let spans: usize = edges.iter().map(|&(from, to)| depth[from].abs_diff(depth[to])).sum();
-    if edges.is_empty() || sizes.len() + spans > MOST_WORK {
+    if edges.is_empty()
+        || sizes.len() + spans > MOST_WORK
+        || edges.len() > sizes.len() + MOST_EXTRA_ARROWS
+    {
         let (size, shelved) = shelve(&order.iter().map(|&at| sizes[at]).collect::<Vec<_>>(), GAP);
         let mut corners = shelved.clone();
         order.iter().zip(shelved).for_each(|(&at, corner)| corners[at] = corner);
@@ -244,17 +249,28 @@ fn layered(sizes: &[Point], edges: &[Edge]) -> Part {
         let node = graph.node(&at.to_string());
         node.and_then(|node| Some([node.x?, node.y?])).unwrap_or_default()
     };
-    // An arrow leaves one side and enters the other, at their middles.
+    let mut columns: IndexMap<i64, f64> = IndexMap::new();
+    for (at, size) in sizes.iter().enumerate() {
+        let widest = columns.entry(centre(at)[0].round() as i64).or_default();
+        *widest = widest.max(size[0]);
+    }
+    // An arrow joins the middles of two sides. It is level within a column, and so meets no box.
     let line = |&(from, to): &Edge| {
-        let way = (centre(to)[0] - centre(from)[0]).signum();
-        let side = |at: usize, way: f64| plus(centre(at), [way * sizes[at][0] / 2.0, 0.0]);
+        let half = (centre(to)[0] - centre(from)[0]).signum() / 2.0;
+        let side = |at: usize, half: f64| plus(centre(at), [half * sizes[at][0], 0.0]);
         let edge = graph.edge(&from.to_string(), &to.to_string(), None);
         let points = edge.map_or(&[][..], |edge| &edge.points);
-        // dagre bends once in each gap and once in each column, and only the second kind is needed.
-        let bends = points.iter().take(points.len().saturating_sub(1)).step_by(2).skip(1);
-        let reach = sizes[from][0].min(sizes[to][0]) / 2.0 * way;
-        let bends = bends.flat_map(|bend| [[bend.x - reach, bend.y], [bend.x + reach, bend.y]]);
-        [side(from, way)].into_iter().chain(bends).chain([side(to, -way)]).collect()
+        let bends = points.iter().skip(1).take(points.len().saturating_sub(2));
+        let stops = [centre(from)].into_iter().chain(bends.map(|bend| [bend.x, bend.y]));
+        let mut line: Vec<_> = stops
+            .chain([centre(to)])
+            .filter_map(|stop| Some((stop, columns.get(&(stop[0].round() as i64))?)))
+            .flat_map(|(stop, width)| [-half, half].map(|half| plus(stop, [half * width, 0.0])))
+            .collect();
+        let last = line.len() - 1;
+        (line[0], line[last]) = (side(from, half), side(to, -half));
+        line.dedup();
+        line
     };
     let corner = |at: usize| plus(centre(at), sizes[at].map(|side| -side / 2.0));
     let (corners, lines) =
@@ -330,57 +346,4 @@ fn curve(points: &[Point]) -> String {
         format!("C{middle} {y0} {middle} {y1} {x1} {y1}")
     });
     points.first().map(|[x, y]| format!("M{x} {y}")).into_iter().chain(steps).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::{Edge, Layout, Sketch};
-
-    fn lay_out(sizes: Vec<[u32; 2]>, edges: Vec<Edge>) -> Layout {
-        let sketch = Sketch { sizes, edges };
-        let layout = sketch.lay_out();
-        let boxes: Vec<_> = layout.corners.iter().zip(&sketch.sizes).collect();
-        for (at, (a, size)) in boxes.iter().enumerate().take(300) {
-            let end = |axis: usize| a[axis] + f64::from(size[axis]);
-            assert!((0..2).all(|axis| a[axis] >= 0.0 && end(axis) <= layout.size[axis] + 1.0));
-            for (b, other) in &boxes[..at] {
-                let meets =
-                    |axis: usize| b[axis] < end(axis) && a[axis] < b[axis] + f64::from(other[axis]);
-                assert!(!(meets(0) && meets(1)), "{a:?} is on {b:?}; edges {:?}", sketch.edges);
-            }
-        }
-        layout
-    }
-
-    #[test]
-    fn boxes_never_overlap_and_every_arrow_is_routed_whatever_the_edges() {
-        let mut random = fastrand::Rng::with_seed(1);
-        for _ in 0..300 {
-            let count = random.usize(1..24);
-            let sizes = (0..count).map(|_| [random.u32(1..600), random.u32(1..200)]).collect();
-            let edges: Vec<_> = (0..random.usize(0..2 * count))
-                .map(|_| (random.usize(0..count), random.usize(0..count)))
-                .collect();
-            let wanted = edges.iter().filter(|(from, to)| from != to).count();
-            let routes = lay_out(sizes, edges).routes;
-            assert_eq!(routes.iter().map(|route| route.edges.len()).sum::<usize>(), wanted);
-        }
-    }
-
-    #[test]
-    fn two_hundred_boxes_in_a_chain_or_a_fan_keep_the_shape_of_a_screen() {
-        let chain = (1..200).map(|at| (at - 1, at)).collect();
-        let fan = (1..199).flat_map(|at| [(0, at), (at, 199)]).collect();
-        for edges in [chain, fan, Vec::new()] {
-            let Layout { size: [width, height], is_tangled, .. } =
-                lay_out(vec![[180, 52]; 200], edges);
-            assert!(!is_tangled && (1.0..3.0).contains(&(width / height)), "{width} by {height}");
-        }
-    }
-
-    #[test]
-    fn a_graph_too_large_to_route_is_still_placed() {
-        let edges = (2..10_000).flat_map(|at| [(at - 1, at), (at / 2, at)]).collect();
-        assert!(lay_out(vec![[180, 52]; 10_000], edges).is_tangled);
-    }
 }

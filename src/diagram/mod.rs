@@ -2,6 +2,8 @@
 
 mod formats;
 mod layout;
+#[cfg(test)]
+mod tests;
 
 pub use formats::Format;
 pub use layout::Sketch;

@@ -107,7 +107,7 @@ fn a_coordinator_opens_to_its_tasks_with_their_tool_calls_bids_and_verdicts() {
         "defaults: {provider: mock, model: m}
 tools: [{id: spade, description: Digs., parameters: {type: object}, command: [echo, struck something]}]
 agents:
-  - {id: chief, role: coordinator, workers: [digger], coordinator: {mode: team, judges: [judge]}}
+  - {id: chief, role: coordinator, workers: [digger], coordinator: {mode: team, judges: [judge], approve_plan: true}}
   - {id: digger, role: worker, system_prompt: You dig., tools: [spade]}
   - {id: judge, role: worker, system_prompt: You judge.}",
     );
@@ -116,6 +116,12 @@ agents:
     browser.click(".card .opener", "");
     browser.see(".card.kind-worker", "digger");
     let run = daemon.submit("chief", "go");
+    browser.click(".recent", "chief");
+    browser.see(".decision .plan li", "digger");
+    browser.click(".decision button", "Approve");
+    browser.click("nav a", "Lattice");
+    browser.see(".targets", "");
+    browser.click(".card .opener", "");
     browser.see(".card.kind-task.running", "Dig");
     gate.open();
     daemon.settled(&run);

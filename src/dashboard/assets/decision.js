@@ -1,9 +1,9 @@
 import { post } from "./api.js";
-import { button, h, toast } from "./dom.js";
+import { button, fold, h, toast } from "./dom.js";
 import { moment } from "./format.js";
 import { icon } from "./icons.js";
 import { changed } from "./pulse.js";
-import { fields, visible, worded } from "./text.js";
+import { fields, text, visible, worded } from "./text.js";
 
 /** @import { Decision } from "./api.js" */
 /** @import { Child } from "./dom.js" */
@@ -15,6 +15,39 @@ const WORDS = {
   unknown_outcome: ["Unknown outcome", "Run it again", "Fail it"],
   redo: ["Redo", "Start it over", "Fail it"],
 };
+
+/** @typedef {{id: string, title: string, description: string, assignee?: string, depends_on?: string[], tools?: string[],
+ *   command?: unknown}} Task */
+
+/** A plan as a list of tasks, with all of it a click away. @param {Decision} decision */
+function planOf({ kind, content }) {
+  const { plan } = /** @type {{plan?: {tasks?: Task[]}}} */ (content);
+  if (kind !== "plan" || !plan?.tasks || plan.tasks.length > 200) return undefined;
+  const tasks = plan.tasks.map(
+    ({ id, title, description, assignee, depends_on, tools, command }) => {
+      const terms = [
+        assignee,
+        depends_on?.length && `after ${depends_on.join(", ")}`,
+        tools?.length && `with ${tools.join(", ")}`,
+        command && `runs ${JSON.stringify(command)}`,
+      ];
+      const name = h("div", {}, h("code", "name", id), " ", h("b", {}, visible(title)));
+      return h(
+        "li",
+        {},
+        name,
+        h("p", {}, visible(description)),
+        h("small", {}, visible(terms.filter(Boolean).join(" · "))),
+      );
+    },
+  );
+  return h(
+    "div",
+    {},
+    h("ol", "plan", ...tasks),
+    fold(["The whole plan, as JSON"], () => [text(plan)]),
+  );
+}
 
 /** @param {string} run @param {Decision} decision @param {Child} [context] */
 export function decisionCard(run, decision, context) {
@@ -37,7 +70,7 @@ export function decisionCard(run, decision, context) {
     "decision waiting",
     h("header", {}, h("span", "badge", icon("waiting"), title), h("b", {}, asker), context),
     h("p", "question", ...(isQuestion ? [visible(decision.message)] : worded(decision.message))),
-    !isQuestion && decision.content !== null && fields(decision.content),
+    !isQuestion && decision.content !== null && (planOf(decision) ?? fields(decision.content)),
     decision.deadline &&
       h("p", "muted", `Unanswered, it is rejected on ${moment(decision.deadline)}.`),
     h(

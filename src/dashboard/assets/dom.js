@@ -113,3 +113,10 @@ export const field = (label, ...children) => h("label", "field", h("span", {}, l
 /** @param {Child} heading @param {...Child} children */
 export const section = (heading, ...children) =>
   h("section", {}, h("h3", {}, heading), ...children);
+
+/** Its body is built when it is first opened. @param {Child[]} summary @param {() => Child[]} body */
+export function fold(summary, body) {
+  const element = h("details", "fold", h("summary", {}, ...summary));
+  element.addEventListener("toggle", () => element.append(h("div", {}, ...body())), { once: true });
+  return element;
+}

@@ -48,9 +48,15 @@ export function scaleOf({ run, steps }) {
   const place = (time) => Math.min(100, Math.max(0, (100 * drawn(time)) / whole));
   const unit = 10 ** Math.floor(Math.log10(Math.max(1, whole / 5)));
   const pace = [1, 2, 5, 10].map((times) => times * unit).find((each) => whole / each <= 5) ?? unit;
-  const round = Array.from({ length: Math.ceil(whole / pace) }, (_, at) => start + at * pace);
-  const ticks = (pauses.length ? [start, ...pauses.flat()] : round).filter(
-    (time, at, all) => place(time) < 90 && (!at || place(time) - place(all[at - 1] ?? start) > 9),
-  );
+  /** @type {number[]} */
+  const ticks = [];
+  let time = start;
+  for (const [from, to] of [...pauses, [end, end]]) {
+    for (; time < (from ?? end); time += pace) {
+      const isClear = !ticks.length || place(time) - place(ticks.at(-1) ?? start) > 12;
+      if (isClear && place(time) < 90) ticks.push(time);
+    }
+    time = to ?? end;
+  }
   return { start, end, pauses, ticks, place };
 }

@@ -1,13 +1,12 @@
 // All that one step was told, did and said.
 
-import { h, section, styled } from "./dom.js";
+import { fold, h, section, styled } from "./dom.js";
 import { cost, count, elapsed, tokens } from "./format.js";
 import { icon } from "./icons.js";
 import { failure, fields, text, textSection, visible } from "./text.js";
 import { describe } from "./timeline.js";
 
 /** @import { Failure, Usage } from "./api.js" */
-/** @import { Child } from "./dom.js" */
 /** @import { Step } from "./steps.js" */
 
 /**
@@ -37,13 +36,6 @@ export const spending = (times, usage) => [
   ["Tokens out", tokens(usage) > 0 && count(usage.output_tokens)],
   ["Cost", cost(usage)],
 ];
-
-/** Its body is built when it is first opened. @param {Child[]} summary @param {() => Child[]} body */
-function fold(summary, body) {
-  const element = h("details", "fold", h("summary", {}, ...summary));
-  element.addEventListener("toggle", () => element.append(h("div", {}, ...body())), { once: true });
-  return element;
-}
 
 /** @param {ToolCall} call */
 const toolCall = ({ name, arguments: given, result }) =>
