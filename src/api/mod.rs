@@ -1,5 +1,6 @@
 //! The fronts that other programs call: HTTP, the same routes on a local socket, and NATS.
 
+mod archive;
 mod dashboard;
 mod guard;
 pub mod nats;
@@ -35,6 +36,7 @@ pub fn public(engine: Engine, guard: Guard) -> Router {
 pub fn local(engine: Engine, release: Arc<Notify>) -> Router {
     routes::common()
         .merge(routes::local())
+        .merge(archive::routes())
         .route("/local/release", post(move || async move { release.notify_one() }))
         .layer(middleware::from_fn_with_state(engine.clone(), with_current_files))
         .with_state(engine)

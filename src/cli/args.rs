@@ -106,6 +106,16 @@ pub enum Command {
         #[command(subcommand)]
         command: Option<Memory>,
     },
+    /// Write the whole store as JSON Lines
+    Export {
+        /// Where to write it [default: standard output]
+        file: Option<PathBuf>,
+    },
+    /// Read an export into an empty store
+    Import {
+        /// The export [default: standard input]
+        file: Option<PathBuf>,
+    },
     /// End a run, and stop its calls
     Cancel {
         /// An id, a unique prefix of one, or `last`

@@ -45,6 +45,7 @@ pub async fn run(
         Command::Show { .. }
         | Command::Cancel { .. }
         | Command::Rerun { .. }
+        | Command::Export { .. }
         | Command::Test { .. }
         | Command::Approve(_)
         | Command::Reject(_)
@@ -64,6 +65,8 @@ pub async fn run(
         }
         Command::Runs(_)
         | Command::Show { .. }
+        | Command::Export { .. }
+        | Command::Import { .. }
         | Command::Test { .. }
         | Command::Learn { .. }
         | Command::Memory { .. }
@@ -120,6 +123,10 @@ impl Session {
             }
             Command::Test { record: Some(run), .. } => {
                 super::test::record(&mut self.client, &run, self.json).await
+            }
+            Command::Export { file } => super::archive::export(&mut self.client, file).await,
+            Command::Import { file } => {
+                super::archive::import(&mut self.client, file, self.json).await
             }
             Command::Rerun { run, from } => self.rerun(&run, from).await,
             Command::Emit { name, payload } => self.emit(&name, payload).await,

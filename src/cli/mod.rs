@@ -1,5 +1,6 @@
 //! The `lattice` command. Results go to standard output; progress and logs go to standard error.
 
+mod archive;
 mod args;
 mod ask;
 mod check;

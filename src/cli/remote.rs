@@ -41,6 +41,9 @@ pub fn choose(flag: Option<String>, command: &Command) -> Result<Option<Server>>
             Some(_) => refuse("this command calls no daemon, so it takes no --server"),
             None => Ok(None),
         },
+        Command::Export { .. } | Command::Import { .. } => refuse(
+            "`export` and `import` work only in the daemon's own folder; run this there, without --server or LATTICE_SERVER",
+        ),
         Command::Plan(_)
         | Command::Fire(
             Fire { plan: Some(_), .. } | Fire { goal: Goal { coordinator: Some(_), .. }, .. },

@@ -5,6 +5,7 @@
 //! syncs the batch and then runs the actions.
 
 mod admission;
+mod archive;
 mod browse;
 mod calls;
 mod change;

@@ -3,17 +3,20 @@
 //! Writes gather in one batch until the engine seals and commits it, so all that is written
 //! between two commits is atomic. Keys begin with a [`Space`], and mostly grow in order.
 
+mod archive;
 mod asking;
 mod index;
 mod memory;
 mod outbox;
 mod pages;
 mod replica;
+mod snapshot;
 mod store;
 mod stream;
 mod triggers;
 mod waits;
 
+pub use archive::{Export, unpack};
 pub use index::{Chore, Clock};
 pub use pages::Pages;
 pub use replica::{Head, Litter};

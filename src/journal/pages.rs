@@ -30,6 +30,12 @@ fn joined(key: &[u8], rest: &[u8]) -> Key {
     [key, rest].concat()
 }
 
+/// The writes that store a long value.
+pub(super) fn parts(key: &[u8], value: &[u8]) -> impl Iterator<Item = (Key, Option<Vec<u8>>)> {
+    let numbered = (0u32..).zip(value.chunks(LARGEST_VALUE));
+    numbered.map(|(part, bytes)| (joined(key, &part.to_be_bytes()), Some(bytes.to_vec())))
+}
+
 impl Pages {
     pub fn new(store: Result<Store>) -> Pages {
         Pages {
@@ -146,9 +152,7 @@ impl Pages {
 
     /// A value of any size, split over the keys that begin with `key`.
     pub(super) fn put_long(&mut self, key: &[u8], value: &[u8]) {
-        for (part, bytes) in (0u32..).zip(value.chunks(LARGEST_VALUE)) {
-            self.put(joined(key, &part.to_be_bytes()), bytes);
-        }
+        self.open.extend(parts(key, value));
     }
 
     /// Adds to the long value under `key`. `order` must grow from one call to the next.

@@ -22,6 +22,7 @@ const CACHE_BYTES: u64 = 8 << 20;
 pub struct Store {
     pub(super) db: sled::Db,
     file: Arc<File>,
+    pub(super) readers: Arc<super::snapshot::Readers>,
 }
 
 /// sled would show an I/O error in its debug form.
@@ -71,7 +72,11 @@ impl Store {
             File::open(folder.join("db"))
         };
         db.flush().map_err(|error| cannot(&error))?;
-        Ok(Store { db, file: Arc::new(sync().map_err(|error| cannot(&error))?) })
+        Ok(Store {
+            db,
+            readers: Arc::default(),
+            file: Arc::new(sync().map_err(|error| cannot(&error))?),
+        })
     }
 
     /// Returns once the whole batch would survive a power cut.
@@ -83,7 +88,10 @@ impl Store {
                 None => changes.remove(&key[..]),
             }
         }
-        self.db.apply_batch(changes).and_then(|()| self.db.flush()).map_err(failed)?;
+        let readers = self.save_for_readers(batch)?;
+        self.db.apply_batch(changes).map_err(failed)?;
+        drop(readers);
+        self.db.flush().map_err(failed)?;
         // `flush` only calls `sync_file_range`, which syncs neither the metadata nor the disk's cache.
         self.file.sync_data().map_err(failed)
     }

@@ -1,6 +1,7 @@
 //! Tests of the real binary. One program holds them all, so that it is linked once.
 
 mod agents;
+mod archive;
 mod builtin_tools;
 mod cluster;
 mod commands;
