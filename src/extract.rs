@@ -65,3 +65,52 @@ pub fn without_reasoning(text: &str) -> &str {
         _ => text,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fuzz::{damage_bytes, pick, seeds, text, value};
+    use serde_json::json;
+
+    #[test]
+    fn any_value_is_found_untouched_after_any_draft_and_in_any_wrapping() {
+        for (_, mut rng) in seeds(2_000) {
+            let (answer, draft) = (json!({"a": value(&mut rng, 3)}), json!([value(&mut rng, 2)]));
+            let written = if rng.bool() { format!("{answer:#}") } else { answer.to_string() };
+            let before = pick(
+                &mut rng,
+                &[
+                    "",
+                    "\u{feff}",
+                    "Voilà [see {below}]:\r\n",
+                    "```json\n",
+                    "<think>DRAFT</think>",
+                    "Not DRAFT, but ",
+                ],
+            );
+            let after = pick(&mut rng, &["", "\n```", "\n\nThat is all {I think}. 😀"]);
+            let reply = before.replace("DRAFT", &draft.to_string()) + &written + after;
+            assert_eq!(json_values(&reply).unwrap()[0], answer, "{reply}");
+        }
+    }
+
+    #[test]
+    fn damaged_text_gives_values_or_a_reason() {
+        for (_, mut rng) in seeds(5_000) {
+            let mut bytes = format!(
+                "{}<think>{}</think>{:#}",
+                text(&mut rng),
+                text(&mut rng),
+                value(&mut rng, 3)
+            )
+            .into_bytes();
+            (0..3).for_each(|_| damage_bytes(&mut rng, &mut bytes));
+            let reply = String::from_utf8_lossy(&bytes);
+            assert!(reply.ends_with(without_reasoning(&reply)));
+            match json_values(&reply) {
+                Ok(values) => assert!(!values.is_empty()),
+                Err(reason) => assert!(reason.starts_with("the reply is not JSON (")),
+            }
+        }
+    }
+}

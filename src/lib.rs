@@ -33,6 +33,8 @@ mod digest;
 mod engine;
 mod extract;
 mod failure;
+#[cfg(test)]
+mod fuzz;
 mod graph;
 mod journal;
 mod library;

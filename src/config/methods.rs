@@ -293,3 +293,47 @@ pub(super) fn parse(
     }
     methods
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fuzz::{seeds, text};
+
+    #[test]
+    fn a_goal_made_from_a_pattern_binds_its_parameters_whatever_the_spacing() {
+        for (_, mut rng) in seeds(300) {
+            let mut words = || text(&mut rng).replace(['{', '}'], "");
+            let (opening, middle, closing) = (words(), words(), words());
+            let values = [words(), words()].map(|value| format!("<{value}>"));
+            let pattern = format!("{opening} {{a}} |{middle}| {{ b }} {closing}");
+            let [a, b] = &values;
+            let [opening, middle, closing] =
+                [opening, middle, closing].map(|it| it.replace(' ', " \n").to_ascii_uppercase());
+            let goal = format!("{opening} {a}\t|{middle}|  {b} {closing}");
+            let pattern = GoalPattern::try_from(pattern).unwrap();
+            assert_eq!(
+                pattern.bind(&goal),
+                Some(vec![("a", &**a), ("b", &**b)]),
+                "{:?} on {goal:?}",
+                pattern.text
+            );
+        }
+    }
+
+    #[test]
+    fn any_text_is_a_pattern_or_is_refused_with_the_fix() {
+        for (_, mut rng) in seeds(1_000) {
+            let (written, goal) = (text(&mut rng), text(&mut rng));
+            match GoalPattern::try_from(written.clone()) {
+                Err(error) => {
+                    assert!(written.contains(['{', '}']) && error.ends_with("single braces"))
+                }
+                Ok(pattern) => {
+                    assert!(pattern.bind(&written).is_some(), "{written:?} does not match itself");
+                    let mut bound = pattern.bind(&goal).into_iter().flatten();
+                    assert!(bound.all(|(_, value)| !value.is_empty() && goal.contains(value)));
+                }
+            }
+        }
+    }
+}

@@ -271,3 +271,6 @@ impl Written {
         task
     }
 }
+
+#[cfg(test)]
+mod tests;

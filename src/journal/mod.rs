@@ -122,7 +122,7 @@ pub struct Journal {
     pub is_replica: bool,
 }
 
-fn check_format(what: &str, found: u32) -> Result<()> {
+fn check_format(what: impl std::fmt::Display, found: u32) -> Result<()> {
     if found <= FORMAT {
         return Ok(());
     }
@@ -135,7 +135,7 @@ impl Journal {
     pub fn open(folder: &Path) -> Result<Journal> {
         let mut journal = Journal::over(Ok(Store::open(folder)?));
         match journal.meta("format")? {
-            Some(found) => check_format(&format!("the store in {}", folder.display()), found)?,
+            Some(found) => check_format(format_args!("the store in {}", folder.display()), found)?,
             None => {
                 journal.set_meta("format", &FORMAT)?;
                 journal.set_meta("id", &uuid::Uuid::new_v4())?;
@@ -230,9 +230,9 @@ impl Journal {
             decode::<(u32, Record)>(what, line)
                 .or_else(|failure| {
                     let (format, _) = decode::<(u32, serde::de::IgnoredAny)>(what, line)?;
-                    check_format(&what.to_string(), format).and(Err(failure))
+                    check_format(what, format).and(Err(failure))
                 })
-                .and_then(|(format, record)| check_format("a record", format).map(|()| record))
+                .and_then(|(format, record)| check_format(what, format).map(|()| record))
         });
         Run::replay(id, records, |digest| self.definition(digest), seen)
     }

@@ -24,7 +24,9 @@ impl Run {
         else {
             return Err(damaged());
         };
-        let mut run = Run::blank(id, request.clone(), definition(*digest)?, first.at);
+        let known =
+            definition(*digest).map_err(|failure| failure.within(format_args!("run {id}")))?;
+        let mut run = Run::blank(id, request.clone(), known, first.at);
         for record in [Ok(first)].into_iter().chain(records) {
             let record = record?;
             run.fold(&record, &mut definition)?;
@@ -41,9 +43,17 @@ impl Run {
         record: &Record,
         mut definition: impl FnMut(Digest) -> Result<Arc<Definition>>,
     ) -> Result<()> {
+        let id = self.id;
         for fact in &record.facts {
+            if !self.can_follow(fact, record.at) {
+                return Err(Code::StoreFailed.because(format!(
+                    "the journal of run {id} is damaged: fact {} does not fit those before it",
+                    self.state.position + 1
+                )));
+            }
             if let Fact::Opened { definition: digest } = fact {
-                self.definition = definition(*digest)?;
+                self.definition = definition(*digest)
+                    .map_err(|failure| failure.within(format_args!("run {id}")))?;
             }
             self.apply(fact, record.at);
         }
@@ -155,7 +165,7 @@ impl Run {
         (state.status, state.recoveries, state.open_nodes) =
             (Status::Queued, 0, definition.nodes.len());
         (state.error, state.output, state.deadline) = (None, None, None);
-        state.counted_steps = 0;
+        (state.counted_steps, state.sleepers, state.decisions) = Default::default();
         state.topics.extend(definition.topics());
         self.state.steps = self.lay_out(None);
         let facts = std::mem::take(&mut self.agenda.facts);

@@ -137,6 +137,7 @@ impl Run {
     }
 
     pub(super) fn record(&mut self, fact: Fact) {
+        debug_assert!(self.can_follow(&fact, self.agenda.now), "replay would refuse {fact:?}");
         self.apply(&fact, self.agenda.now);
         self.agenda.facts.push(fact);
     }
@@ -192,7 +193,11 @@ impl Run {
         let cause = self.first_cause(self.nodes_in(frame));
         let status = cause.map_or(Status::Completed, |step| self[step].status);
         let template = self.graph(frame).0.output.as_ref().filter(|_| status.delivered());
-        match template.map(|template| self.render_output(frame, template)).transpose() {
+        let rendered = template.map(|template| {
+            let text = self.render_output(frame, template)?;
+            crate::limits::check_output(text.len()).map(|()| text)
+        });
+        match rendered.transpose() {
             Ok(text) => (
                 status,
                 text.map(|text| Output::Text(text.into())),

@@ -90,7 +90,8 @@ impl Run {
         approve: bool,
         answer: Option<String>,
     ) {
-        let Some(&Decision { slot, kind, point, deadline, .. }) = self.decision(decision) else {
+        let open = self.decision(decision).filter(|open| self.can_decide(open) == Some(true));
+        let Some(&Decision { slot, kind, point, deadline, .. }) = open else {
             return;
         };
         let is_late = deadline.is_some_and(|deadline| deadline <= self.agenda.now);

@@ -23,6 +23,13 @@ pub struct Legacy {
     shares: IndexMap<Id, Share>,
 }
 
+impl Legacy {
+    pub(super) fn is_sound(&self) -> bool {
+        let mut all = self.shares.values().flat_map(|share| &share.steps);
+        all.all(|kept| kept.summary.as_ref().is_none_or(|(turns, _)| *turns <= kept.turns.len()))
+    }
+}
+
 /// The finished work of a node, and of all that is under it. Steps are named by key.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]

@@ -156,11 +156,8 @@ impl Run {
             }
             (Work::Delegate { task, .. }, _) => return self.revealed(step, task),
             (Work::Judge { seat, turn, .. }, _) => {
-                return self.judge_message(
-                    parent,
-                    *seat,
-                    self.conversation(parent).turns[*turn].text(),
-                );
+                let answer = self.conversation(parent).turns.get(*turn);
+                return self.judge_message(parent, *seat, answer.map_or("", |turn| turn.text()));
             }
             (Work::Replan { failed }, _) => {
                 return self.replanner_message(parent, *failed, for_command);

@@ -36,6 +36,7 @@ mod remember;
 mod routing;
 mod schedule;
 mod simulation;
+mod soundness;
 mod state;
 mod team;
 mod tools;

@@ -17,9 +17,18 @@ pub struct Notice {
 }
 
 impl Run {
+    /// A record may end one attempt and open the next. The steps of the first are gone by now.
+    fn tellable<'a>(&self, record: &'a Record) -> impl Iterator<Item = (u64, &'a Fact)> + use<'a> {
+        let opened = self.state.opened_position;
+        let facts = record.positions(self.state.position);
+        facts.filter(move |(position, fact)| {
+            *position >= opened || matches!(fact, Fact::Ended { .. })
+        })
+    }
+
     /// The notices of the record that was applied last.
     pub fn notices<'a>(&'a self, record: &'a Record) -> impl Iterator<Item = Notice> {
-        record.positions(self.state.position).filter_map(|(position, fact)| {
+        self.tellable(record).filter_map(|(position, fact)| {
             let (kind, subject, json) = self.describe(fact)?;
             // To a subscriber, a run that only planned would seem to have done the work.
             Some(Notice {
@@ -34,7 +43,7 @@ impl Run {
     /// The events of the record that was applied last: each one's position, name and payload.
     pub fn events<'a>(&self, record: &'a Record) -> Vec<(u64, &'a EventName, String)> {
         let mut all = Vec::new();
-        for (position, fact) in record.positions(self.state.position) {
+        for (position, fact) in self.tellable(record) {
             if let Fact::Emitted { step, events, .. } = fact {
                 all.extend(
                     events

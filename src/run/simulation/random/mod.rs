@@ -4,23 +4,17 @@
 //! repeats their results. From every position in that journal, the process is then killed and the
 //! run is carried to its end again. The world checks the rules as it goes.
 
+mod damage;
 mod project;
 mod world;
 
 use std::collections::BTreeSet;
 use world::Simulation;
 
-fn seeds() -> std::ops::Range<u64> {
-    let Ok(range) = std::env::var("LATTICE_SEEDS") else { return 0..80 };
-    let (from, to) = range.split_once("..").expect("LATTICE_SEEDS is FROM..TO");
-    from.parse().unwrap()..to.parse().unwrap()
-}
-
 #[test]
 fn a_restart_at_any_position_repeats_nothing_and_changes_no_answer() {
     let mut seen = BTreeSet::new();
-    for seed in seeds() {
-        println!("seed {seed}");
+    for (seed, _) in crate::fuzz::seeds(80) {
         let [first, edited] = project::random(seed);
         // Where its own limits stop the first version, a calm run ends on the edited one too.
         let calm = [&first, &edited]
