@@ -11,6 +11,8 @@ pub const PAYLOAD_BYTES: usize = 8 * MIB;
 /// Leaves room for a goal and an input at their limits, with JSON's escapes.
 pub const BODY_BYTES: usize = 32 * MIB;
 pub const OUTPUT_BYTES: usize = 16 * MIB;
+/// What a template with a loop may write. A prompt can hold several outputs.
+pub const TEMPLATE_BYTES: usize = 64 * MIB;
 pub const KEY_BYTES: usize = 1024;
 pub const NAME_BYTES: usize = 200;
 /// Well under serde_json's 128, so that a value still parses once it is wrapped in a record.
@@ -64,4 +66,14 @@ pub fn check_depth(what: &str, value: &Value) -> Result<()> {
 /// A payload as JSON, unless it is not JSON or is nested too deep to be stored.
 pub fn read_json(payload: &str) -> Option<Value> {
     serde_json::from_str(payload).ok().filter(|value| check_depth("", value).is_ok())
+}
+
+/// Refuses JSON that is sure to be past `limit` once compact. Its tree could take 36 times its size.
+pub fn check_before_parsing(what: &str, json: &str, limit: usize) -> Result<()> {
+    // An escape is six bytes at most, and stands for one at least.
+    let least = json.bytes().map(|byte| match byte {
+        b'\\' => -4,
+        byte => isize::from(!byte.is_ascii_whitespace()),
+    });
+    check_size(what, least.sum::<isize>().try_into().unwrap_or(0), limit)
 }

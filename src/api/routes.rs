@@ -114,6 +114,17 @@ async fn read_text(what: &str, body: Body, limit: usize) -> Result<String> {
 
 pub(super) async fn read_json<T: DeserializeOwned>(body: Body, example: &str) -> Result<T> {
     let body = read_text("the body", body, limits::BODY_BYTES).await?;
+    #[derive(serde::Deserialize)]
+    struct Unparsed<'a> {
+        #[serde(borrow)]
+        input: &'a serde_json::value::RawValue,
+    }
+    if body.len() > limits::PAYLOAD_BYTES
+        && let Ok(Unparsed { input }) = serde_json::from_str(&body)
+        && input.get().starts_with(['[', '{'])
+    {
+        limits::check_before_parsing("the input", input.get(), limits::PAYLOAD_BYTES)?;
+    }
     // serde would also read a list, field by field.
     let parsed = if body.trim_start().starts_with('[') {
         Err("it is a list".to_owned())

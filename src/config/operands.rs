@@ -43,6 +43,10 @@ pub(super) fn rewrite(source: &str) -> String {
     OPERAND.replace_all(source, operand).into_owned()
 }
 
+pub(super) fn is_one_output(source: &str) -> bool {
+    rewrite(source).trim() == format!("({} | _data)", source.trim())
+}
+
 fn data(value: Value) -> Value {
     let parsed =
         value.as_str().and_then(|text| serde_json::from_str::<serde_json::Value>(text).ok());

@@ -4,6 +4,7 @@ use super::diagnostic::{Cursor, Diagnostic};
 use super::operands;
 use super::values::Id;
 use crate::failure::{Code, Result};
+use crate::limits;
 use crate::text::{excerpt, suggestion};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Serde, ValueKind};
@@ -81,6 +82,26 @@ fn is_plain(source: &str) -> bool {
     !source.contains("{{") && !source.contains("{%")
 }
 
+#[derive(Default)]
+struct Bounded {
+    bytes: Vec<u8>,
+    offered: usize,
+}
+
+impl std::io::Write for Bounded {
+    fn write(&mut self, more: &[u8]) -> std::io::Result<usize> {
+        self.offered += more.len();
+        if self.offered > limits::TEMPLATE_BYTES {
+            return Err(std::io::ErrorKind::FileTooLarge.into());
+        }
+        self.bytes.write(more)
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
 pub struct CompiledTemplate<'a> {
     source: &'a str,
     code: Option<minijinja::Template<'a, 'a>>,
@@ -116,7 +137,15 @@ impl<'a> CompiledTemplate<'a> {
 
     pub fn render(&self, scope: &Value) -> Result<String> {
         let Some(code) = &self.code else { return Ok(self.source.to_owned()) };
-        code.render(scope.clone()).map_err(|error| failure(&error, self.source))
+        if !self.source.contains("{%") {
+            return code.render(scope.clone()).map_err(|error| failure(&error, self.source));
+        }
+        // Fuel bounds a loop's turns, and not what each of them writes.
+        let mut text = Bounded::default();
+        let rendered = code.render_captured_to(scope.clone(), &mut text);
+        limits::check_size("the template's text so far", text.offered, limits::TEMPLATE_BYTES)?;
+        rendered.map_err(|error| failure(&error, self.source))?;
+        Ok(String::from_utf8(text.bytes).expect("minijinja writes whole strings"))
     }
 
     /// As `render`, but one whole `{{ expression }}` keeps its type.
@@ -299,6 +328,15 @@ impl Expression {
 
     pub fn evaluate(&self, scope: &Value) -> Result<Value> {
         self.compile()?.evaluate(scope)
+    }
+
+    /// As `evaluate`, but a text output that is the whole expression is not read as JSON.
+    pub fn evaluate_leaving_text(&self, scope: &Value) -> Result<Value> {
+        if !operands::is_one_output(&self.0) {
+            return self.evaluate(scope);
+        }
+        let value = LENIENT.compile_expression(&self.0).and_then(|code| code.eval(scope.clone()));
+        value.map_err(|error| failure(&error, &self.0))
     }
 
     pub fn holds(&self, scope: &Value) -> Result<bool> {

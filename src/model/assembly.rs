@@ -11,6 +11,8 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 const MOST_TOOL_CALLS: usize = 1_000;
+/// Empty ones cost memory too.
+const MOST_PARTS: usize = 100_000;
 
 /// A whole message, or what one chunk adds to it.
 #[derive(Default, Deserialize)]
@@ -211,7 +213,7 @@ impl<'a> Assembly<'a> {
     /// Text that goes back as a part of its own, with `fields`.
     pub fn begin_text(&mut self, text: &str, fields: Fields) -> Result<(), CallError> {
         self.count_fields(&fields)?;
-        self.layout.push(Place::Text(text.len(), fields));
+        self.place(Place::Text(text.len(), fields))?;
         self.push_text(text)
     }
 
@@ -226,8 +228,15 @@ impl<'a> Assembly<'a> {
     /// A part of the reply that only its provider can read.
     pub fn add_block(&mut self, block: Fields) -> Result<(), CallError> {
         self.count_fields(&block)?;
-        self.layout.push(Place::Opaque(block));
-        Ok(())
+        self.place(Place::Opaque(block))
+    }
+
+    fn place(&mut self, part: Place) -> Result<(), CallError> {
+        self.layout.push(part);
+        match self.layout.len() {
+            ..=MOST_PARTS => Ok(()),
+            _ => Err(errors::garbled(format_args!("it has over {MOST_PARTS} parts"))),
+        }
     }
 
     pub fn extend_block(&mut self, more: Fields) -> Result<(), CallError> {

@@ -15,6 +15,9 @@ use std::time::Duration;
 /// A stream wraps each token in a few hundred bytes, so it may be far longer than its text.
 const LONGEST_STREAM: usize = 16 * limits::OUTPUT_BYTES;
 
+/// One line of a stream, or a reply that is not streamed, is held whole to be parsed.
+const LONGEST_PIECE: usize = 2 * limits::OUTPUT_BYTES;
+
 /// `model`, `messages`, `tools` and `stream`, for Ollama and OpenAI. The two differ in how they write
 /// a tool call's arguments, and in which field of a result names its call.
 pub(super) fn chat(call: &ModelCall, listed: Vec<Message>, protocol: Protocol) -> Value {
@@ -98,11 +101,14 @@ pub(super) fn has_type(response: &Response, kind: &str) -> bool {
 pub(super) fn chunks(
     response: Response,
 ) -> impl Stream<Item = Result<Bytes, std::io::Error>> + Unpin {
-    let mut total = 0;
+    let (mut total, mut line) = (0, 0);
     response.bytes_stream().map(move |chunk| {
         let chunk = chunk.map_err(|error| std::io::Error::other(web::describe(error)))?;
         total += chunk.len();
+        let last_break = chunk.iter().rposition(|byte| matches!(byte, b'\n' | b'\r'));
+        line = last_break.map_or(line + chunk.len(), |at| chunk.len() - at);
         limits::check_size("the stream", total, LONGEST_STREAM)
+            .and(limits::check_size("a line of it", line, LONGEST_PIECE))
             .map_err(|failure| std::io::Error::other(failure.message))?;
         Ok(chunk)
     })
@@ -113,7 +119,7 @@ pub(super) fn parse<'a, T: serde::Deserialize<'a>>(bytes: &'a [u8]) -> Result<T,
 }
 
 pub(super) async fn whole(response: Response) -> Result<Vec<u8>, CallError> {
-    web::read(response, LONGEST_STREAM).await.map_err(errors::garbled)
+    web::read(response, LONGEST_PIECE).await.map_err(errors::garbled)
 }
 
 /// Gives `take` the data of each server-sent event, until it says that one was the last. A plain

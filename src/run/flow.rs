@@ -78,11 +78,15 @@ impl Run {
     }
 
     pub(super) fn items_of(&self, step: StepId, list: &Expression) -> Result<Vec<Value>> {
-        let value = list.evaluate(&self.scope(step))?;
+        let value = list.evaluate_leaving_text(&self.scope(step))?;
         let items = match value.as_str() {
-            Some(text) => serde_json::from_str(text).ok(),
+            Some(text) => {
+                // A list is counted before it is made.
+                let counted = serde_json::from_str::<Vec<serde::de::IgnoredAny>>(text);
+                self.check_room_for(counted.map_or(0, |items| items.len()))?;
+                serde_json::from_str(text).ok()
+            }
             None if matches!(value.kind(), ValueKind::Seq | ValueKind::Iterable) => {
-                // A range is counted before it is made.
                 self.check_room_for(value.len().unwrap_or(0))?;
                 serde_json::to_value(&value).and_then(serde_json::from_value).ok()
             }

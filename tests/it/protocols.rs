@@ -18,7 +18,7 @@ pub fn agent(model: &Model, provider: &str, keys: &str) -> Project {
     project
 }
 
-fn protocol(request: &Request) -> &'static str {
+pub fn protocol(request: &Request) -> &'static str {
     let line = request.head.lines().next().unwrap();
     let paths = [
         " /api/chat ",

@@ -62,6 +62,8 @@ pub(super) struct Search<'a> {
     outermost: Arc<Scope>,
     nodes: Vec<Node<'a>>,
     trail: Vec<Undo>,
+    /// The items of every list so far. Each is held until its loop ends, and loops nest.
+    listed: usize,
     primitives: usize,
     bytes: usize,
     /// By method: the last precondition of its own or of a subtask that failed, and where.
@@ -107,6 +109,7 @@ impl<'a> Search<'a> {
             nodes: Vec::new(),
             trail: Vec::new(),
             primitives: 0,
+            listed: 0,
             bytes: 0,
             misses,
         })
@@ -270,6 +273,12 @@ impl<'a> Search<'a> {
             }
             (Stage::Subtasks, Some(items)) => {
                 let items = list(items.evaluate(&agenda.scope.value())?, items)?;
+                self.listed += items.len();
+                if self.listed > MOST_MOVES {
+                    return Err(limit(format!(
+                        "the `for_each` lists pass the limit of {MOST_MOVES} items in all"
+                    )));
+                }
                 let node = self.add(agenda.node, code, None, Body::Items)?;
                 Ok(Next::Go(Some(Agenda {
                     node,

@@ -2,6 +2,8 @@
 
 pub mod browser;
 mod daemon;
+#[path = "../../../src/fuzz.rs"]
+pub mod fuzz;
 mod model;
 mod nats;
 mod project;

@@ -45,11 +45,15 @@ impl Request {
     }
 }
 
+type Talk = Box<dyn FnOnce(&mut TcpStream) -> std::io::Result<()>>;
+
 pub enum Reply {
     /// With the name and arguments of each tool call. Its usage is 10 tokens in and 5 out, unless set.
     Message { text: String, calls: Vec<(String, Value)>, finish: &'static str, usage: [u64; 2] },
     /// A status, header lines, and a body that is written piece by piece. Then the connection closes.
     Raw(u16, Vec<String>, Vec<Vec<u8>>),
+    /// Has the socket to itself, from the status line on.
+    Wire(Talk),
 }
 
 impl Reply {
@@ -78,6 +82,7 @@ impl Reply {
     fn on_the_wire(self, request: &Request) -> (u16, Vec<String>, Vec<Vec<u8>>) {
         let (text, calls, finish, [input, output]) = match self {
             Reply::Raw(status, headers, pieces) => return (status, headers, pieces),
+            Reply::Wire(_) => unreachable!("it writes itself"),
             Reply::Message { text, calls, finish, usage } => (text, calls, finish, usage),
         };
         let is_ollama = request.head.starts_with("post /api/chat");
@@ -175,7 +180,10 @@ fn answer(
         request.index = requests.len();
         requests.push(request.clone());
     }
-    let (status, headers, pieces) = script(&request).on_the_wire(&request);
+    let (status, headers, pieces) = match script(&request) {
+        Reply::Wire(talk) => return talk(&mut stream),
+        reply => reply.on_the_wire(&request),
+    };
     let headers: String = headers.iter().flat_map(|line| [line, "\r\n"]).collect();
     write!(
         stream,

@@ -1,9 +1,10 @@
 use super::{Daemon, Model, wait_for};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, setrlimit};
 use serde_json::Value;
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use tempfile::{NamedTempFile, TempDir};
@@ -11,12 +12,14 @@ use tempfile::{NamedTempFile, TempDir};
 pub struct Project {
     folder: TempDir,
     pub(super) env: Vec<(String, String)>,
+    caps: Vec<(Resource, u64)>,
 }
 
 impl Project {
     /// A project with `yaml` as workflows/main.yaml.
     pub fn new(yaml: &str) -> Project {
-        let project = Project { folder: TempDir::new().unwrap(), env: Vec::new() };
+        let project =
+            Project { folder: TempDir::new().unwrap(), env: Vec::new(), caps: Vec::new() };
         project.write("workflows/main.yaml", yaml);
         project
     }
@@ -32,6 +35,13 @@ impl Project {
 
     pub fn env(mut self, name: &str, value: impl Into<String>) -> Project {
         self.env.push((name.into(), value.into()));
+        self
+    }
+
+    /// Each process dies once it has more memory, or has used more processor time, than this.
+    pub fn capped(mut self, mebibytes: u64, seconds: u64) -> Project {
+        self.caps =
+            vec![(Resource::Data, mebibytes << 20), (Resource::Cpu, seconds), (Resource::Core, 0)];
         self
     }
 
@@ -62,7 +72,13 @@ impl Project {
     pub fn start_with_stdin(&self, args: &[&str], stdin: &[u8]) -> Running {
         let [mut input, stdout, stderr] = [(); 3].map(|()| NamedTempFile::new().unwrap());
         input.write_all(stdin).unwrap();
-        let child = Command::new(env!("CARGO_BIN_EXE_lattice"))
+        let mut command = Command::new(env!("CARGO_BIN_EXE_lattice"));
+        for &(resource, most) in &self.caps {
+            let cap = Rlimit { current: Some(most), maximum: Some(most) };
+            // SAFETY: between the fork and the exec, this makes one system call and nothing else.
+            unsafe { command.pre_exec(move || Ok(setrlimit(resource, cap)?)) };
+        }
+        let child = command
             .args(args)
             .current_dir(self.folder.path())
             .env_clear()
