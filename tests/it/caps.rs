@@ -153,11 +153,7 @@ fn methods_that_go_too_deep_or_too_wide_are_refused() {
 fn a_full_queue_answers_429() {
     let project = capped(Project::new(ECHO));
     project.fire("a", "makes the store");
-    let store = sled::Config::new()
-        .path(project.path(".lattice/store"))
-        .segment_size(8 << 20)
-        .open()
-        .unwrap();
+    let store = project.store();
     store.insert("mqueued", "1000000").and_then(|_| store.flush()).unwrap();
     drop(store);
     let (status, refusal) = project.serve(&[]).post("/v1/fire/a", json!({"goal": "one more"}));

@@ -238,3 +238,26 @@ workflows: [{id: w, entry_point: a, max_concurrent_runs: 1}]",
     assert!(runs.iter().all(|run| run["status"] == "completed"));
     assert!(runs.iter().rev().is_sorted_by_key(|run| run["updated_at"].as_str()));
 }
+
+#[test]
+fn a_damaged_record_names_its_run_and_keeps_no_other_run_down() {
+    for (sound, damaged) in [(r#""step":0"#, r#""step":9"#), ("facts", "fa\0ts"), ("[1,", "[7,")] {
+        let project = Project::new(CHAIN).with_steps();
+        project.hold("b");
+        let daemon = project.serve(&[]);
+        let [broken, other] = ["one", "two"].map(|goal| daemon.submit("a", goal));
+        project.wait_for_calls("b", 2);
+        daemon.kill();
+        let store = project.store();
+        let (key, record) = store.scan_prefix("j").next().unwrap().unwrap();
+        store.insert(key, &*String::from_utf8_lossy(&record).replace(sound, damaged)).unwrap();
+        store.flush().unwrap();
+        drop(store);
+        project.release("b");
+        let daemon = project.serve(&[]);
+        assert_eq!(daemon.settled(&other)["output"], "c(b(a(two)))");
+        let said = project.run(&["show", id_of(&broken)]).stderr;
+        assert_has(&*said, "STORE_FAILED");
+        assert_has(said, &format!("run {}", id_of(&broken)));
+    }
+}

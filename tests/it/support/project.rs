@@ -54,6 +54,11 @@ impl Project {
         fs::write(self.path(relative), content).unwrap();
     }
 
+    /// The store, which no process may hold.
+    pub fn store(&self) -> sled::Db {
+        sled::Config::new().path(self.path(".lattice/store")).segment_size(8 << 20).open().unwrap()
+    }
+
     pub fn script(&self, relative: &str, body: &str) {
         self.write(relative, format!("#!/bin/sh\n{body}\n"));
         fs::set_permissions(self.path(relative), fs::Permissions::from_mode(0o755)).unwrap();
