@@ -40,6 +40,11 @@ pub struct Args {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Write a workflow to start from. No file is ever overwritten
+    Init {
+        #[arg(value_enum, default_value_t)]
+        template: super::init::Template,
+    },
     /// Run the daemon
     Serve(Box<Serve>),
     /// Run a workflow or agent, and print its answer. The same goal again resumes an unfinished run
@@ -121,6 +126,12 @@ pub enum Command {
         /// An id, a unique prefix of one, or `last`
         run: String,
     },
+    /// Check the files, programs, providers, models, MCP servers, NATS and the store, with no paid call
+    Doctor(Box<bus::Settings>),
+    /// Print the JSON Schema of the YAML files, for editors
+    Schema,
+    /// Print a script that makes a shell complete these commands
+    Completions { shell: clap_complete::Shell },
     /// Print a page of the manual that is made from the code
     #[command(hide = true)]
     Reference { page: super::reference::Page },

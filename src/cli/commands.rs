@@ -7,7 +7,7 @@ use super::folder::Folder;
 use super::input::text_or_stdin;
 use super::screen::Screen;
 use super::signals::Signals;
-use super::{Exit, look, memory, print, reference, remote, render, serve};
+use super::{Exit, doctor, init, look, memory, print, reference, remote, render, serve};
 use crate::failure::Code;
 use anyhow::{Result, bail};
 use serde_json::json;
@@ -17,6 +17,12 @@ pub async fn run(
     plugins: crate::Plugins,
 ) -> Result<Exit> {
     let server = remote::choose(server, &command)?;
+    match command {
+        Command::Init { template } => return init::init(&project, template, json),
+        Command::Schema => return Ok(init::schema()),
+        Command::Completions { shell } => return Ok(init::completions(shell)),
+        _ => {}
+    }
     let mut folder = Folder::new(&project, data.as_deref())?;
     folder.plugins = plugins;
     let has_store = server.is_some() || folder.data.join("store.lock").exists();
@@ -30,6 +36,7 @@ pub async fn run(
     let stay = match command {
         Command::Serve(args) => return serve::serve(folder, *args).await.map(|()| Exit::Done),
         Command::Mcp => return super::mcp::serve(folder, server).await,
+        Command::Doctor(nats) => return doctor::run(folder, server, &nats, json).await,
         Command::Check => return check(&folder, json),
         Command::Test { filter, crash, record: None } => {
             return super::test::run(&folder, &filter, crash, json);

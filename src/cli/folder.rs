@@ -34,7 +34,7 @@ impl Folder {
     pub fn expect_workflows(&self) -> Result<()> {
         if !self.project.join("workflows").is_dir() {
             let message = format!(
-                "there is no workflows/ folder in {}; make one, or name the project with -C",
+                "there is no workflows/ folder in {}; start one with `lattice init`, or name the project with -C",
                 self.project.display()
             );
             bail!(Code::ConfigInvalid.because(message));

@@ -33,7 +33,10 @@ pub fn choose(flag: Option<String>, command: &Command) -> Result<Option<Server>>
     let Some(address) = flag.clone().or_else(variable) else { return Ok(None) };
     match command {
         // The variable may be set for a whole shell, where these must still work.
-        Command::Serve(_)
+        Command::Init { .. }
+        | Command::Schema
+        | Command::Completions { .. }
+        | Command::Serve(_)
         | Command::Check
         | Command::Test { record: None, .. }
         | Command::Graph(_)

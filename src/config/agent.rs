@@ -11,84 +11,134 @@ use super::triggers::Subject;
 use super::values::{Command, Duration, EventName, Id, Pattern, Schema, Switch, Switched, truth};
 use super::yaml::{Kind, Yaml};
 use crate::text::Text;
+use schemars::JsonSchema;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 use std::num::{NonZeroU32, NonZeroU64};
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// An entry of `agents`: a node of the graph, or a coordinator's worker.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Agent {
+    /// Unique in the project.
     pub id: Id,
+    /// A name for people.
     pub name: Option<String>,
+    /// What it is for. A coordinator sees this of a worker.
     pub description: Option<String>,
+    /// A `coordinator` breaks its goal down into tasks, and a `worker` only runs such tasks.
     pub role: Role,
+    /// The nodes that must complete before it starts. It is given their outputs.
     pub depends_on: Vec<Id>,
+    /// The events that start a run at this node.
     pub reacts_to: Vec<Reaction>,
+    /// The events that it publishes, with its output, when it completes.
     pub emits: Vec<EventName>,
+    /// Replaces its usual message: the goal, the input and its dependencies' outputs.
     pub prompt: Option<Template>,
+    /// Makes its output a JSON value that must fit.
     pub output_schema: Option<Schema>,
+    /// Has `judges` check its output.
     pub verify: Option<Switch<Verify>>,
+    /// The agents that check its output.
     pub judges: Vec<Id>,
 
+    /// It is skipped unless this is true.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub when: Option<Expression>,
+    /// Starts it on the first one or N dependencies to complete, instead of all.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub join: Option<Join>,
+    /// It waits for a person before it starts.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approval: Option<Switch<Approval>>,
+    /// Runs it once for each `item` of a list.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[serde(deserialize_with = "super::shorthand::either")]
+    #[schemars(with = "Option<super::schema::Items>")]
     pub for_each: Option<Expression>,
+    /// How many `for_each` items run at once. By default 8.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_parallel: Option<NonZeroU32>,
+    /// Runs it again on its `last` output.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[serde(deserialize_with = "super::shorthand::either")]
+    #[schemars(with = "Option<super::schema::Or<NonZeroU32, Repeat>>")]
     pub repeat: Option<Repeat>,
+    /// Runs another workflow, in place of a model or a command.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub workflow: Option<Id>,
+    /// Sleeps until an event, in place of a model or a command.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[serde(deserialize_with = "super::shorthand::either")]
+    #[schemars(with = "Option<super::schema::Or<EventName, WaitFor>>")]
     pub wait_for: Option<WaitFor>,
 
+    /// A built-in or declared provider, or `nats` for a service.
     pub provider: Option<Id>,
+    /// As the provider names it.
     pub model: Option<Setting>,
+    /// Other models, for when this one fails for good.
     pub fallback: Vec<ModelName>,
+    /// The model's instructions.
     pub system_prompt: Option<Text>,
-    /// Read into `system_prompt` when the file is loaded.
+    /// A file that is read in as `system_prompt`.
     pub system_prompt_file: Option<String>,
+    /// How the model writes.
     pub sampling: Option<Sampling>,
+    /// What it remembers from one run to the next.
     pub memory: Option<Switch<Memory>>,
+    /// When its conversation is compacted. By default `compact`: when the provider refuses it.
     pub context: Option<Switch<Context>>,
+    /// Stops a model that keeps repeating its calls. By default on.
     pub loop_detection: Option<bool>,
+    /// What it may call: built-in and declared tools, MCP servers, or SERVER.TOOL.
     #[serde(deserialize_with = "tool_names")]
+    #[schemars(with = "Vec<super::schema::ToolName>")]
     pub tools: Vec<Id>,
-    /// Added to `tools` when the file is loaded.
+    /// Adds the file tools, or those and the shell, to `tools`.
     pub tool_preset: Option<Preset>,
+    /// What it may not call, whatever grants it.
     #[serde(deserialize_with = "tool_names")]
+    #[schemars(with = "Vec<super::schema::ToolName>")]
     pub disallowed_tools: Vec<Id>,
-    /// By default `workspace/`.
+    /// The folder that its file tools and shell are kept to. By default `workspace/`.
     pub cwd: Option<Cwd>,
+    /// Confines its shell. By default on, unless it has a `shell_command`.
     pub sandbox: Option<bool>,
-    /// Is given the command line as its last argument.
+    /// Runs its shell lines, each as the last argument.
     pub shell_command: Vec<String>,
+    /// Model replies in one attempt. By default 20, or 3 for a coordinator.
     pub max_turns: Option<NonZeroU32>,
+    /// Limits its own calls.
     pub token_budget: Option<TokenBudget>,
 
+    /// The program that backs it, with the message on standard input.
     pub command: Option<Command>,
+    /// More variables for the command.
     pub env: Env,
+    /// Running it twice does no harm, so after a crash it is repeated without asking.
     pub idempotent: bool,
 
+    /// How often a failed call is tried again. By default 3 for a model, and 0 for a command that exits with an error.
     pub retries: Option<u32>,
+    /// For the whole step.
     pub timeout: Option<Duration>,
+    /// For one call. By default 10m.
     pub call_timeout: Option<Duration>,
 
+    /// What a worker is good at. A task can require these.
     pub capabilities: Vec<String>,
+    /// How costly a worker is, in words for the coordinator.
     pub cost_tier: Option<String>,
 
+    /// Whom it may give tasks or delegate to.
     pub workers: Vec<Id>,
+    /// A coordinator's methods: a file, or a folder of them.
     pub htn_methods_file: Option<String>,
+    /// How a coordinator routes, plans and answers.
     pub coordinator: Coordination,
 
     #[serde(skip)]
@@ -212,7 +262,7 @@ impl Agent {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
     #[default]
@@ -221,18 +271,29 @@ pub enum Role {
     Worker,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// How a model writes. Not every provider takes every setting.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Sampling {
+    /// Higher is more random.
     temperature: Option<f64>,
+    /// Keeps the likeliest tokens, up to this share.
     top_p: Option<f64>,
+    /// Keeps this many of the likeliest tokens.
     top_k: Option<u32>,
+    /// Drops tokens under this share of the likeliest one's chance.
     min_p: Option<f64>,
+    /// Discourages tokens by how often they have appeared.
     frequency_penalty: Option<f64>,
+    /// Discourages tokens that have appeared.
     presence_penalty: Option<f64>,
+    /// The longest reply.
     pub max_tokens: Option<NonZeroU64>,
+    /// Whether one reply may call several tools.
     pub parallel_tool_calls: Option<bool>,
+    /// Whether, or how much, the model reasons first.
     pub thinking: Option<Thinking>,
+    /// Merged into the request last. `null` takes a field out.
     pub extra_body: Map<String, Value>,
 }
 
@@ -261,11 +322,12 @@ pub enum Thinking {
     Tokens(u64),
 }
 
+pub(super) const EFFORTS: [&str; 6] = ["minimal", "low", "medium", "high", "xhigh", "max"];
+
 impl TryFrom<Value> for Thinking {
     type Error = &'static str;
 
     fn try_from(value: Value) -> Result<Thinking, &'static str> {
-        const EFFORTS: [&str; 6] = ["minimal", "low", "medium", "high", "xhigh", "max"];
         let switched = value.as_bool().or(value.as_str().and_then(truth)).map(Thinking::Switched);
         let effort = value
             .as_str()
@@ -276,7 +338,8 @@ impl TryFrom<Value> for Thinking {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+/// When a conversation is compacted.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Context {
     /// In tokens. Without it, the conversation is compacted when the provider refuses it.
@@ -324,16 +387,19 @@ impl From<Cwd> for Value {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+/// Limits on one agent's tokens.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct TokenBudget {
     /// For all of the agent's calls in one run.
     pub per_execution: Option<u64>,
+    /// For one call.
     pub per_call: Option<u64>,
+    /// Whether passing a limit fails the step or only warns.
     pub overflow_policy: Overflow,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Overflow {
     #[default]
@@ -351,6 +417,21 @@ pub struct Reaction {
     pub subject: Option<Subject>,
     pub when: Option<Expression>,
     pub key: Option<Expression>,
+}
+
+/// An entry of `reacts_to`. A name alone is its `event`.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(rename = "Reaction")]
+pub(super) struct LongReaction {
+    /// An event's name.
+    event: Option<Pattern>,
+    /// A whole NATS subject, in place of `event`.
+    subject: Option<Subject>,
+    /// Only if this is true of the payload, which is `input`.
+    when: Option<Expression>,
+    /// Events with the same value start one run.
+    key: Option<Expression>,
 }
 
 impl<'de> Deserialize<'de> for Reaction {
@@ -372,16 +453,8 @@ impl<'de> Deserialize<'de> for Reaction {
             }
 
             fn visit_map<A: MapAccess<'de>>(self, entries: A) -> Result<Reaction, A::Error> {
-                #[derive(Deserialize)]
-                #[serde(deny_unknown_fields)]
-                struct Long {
-                    event: Option<Pattern>,
-                    subject: Option<Subject>,
-                    when: Option<Expression>,
-                    key: Option<Expression>,
-                }
-                let Long { event, subject, when, key } =
-                    Long::deserialize(MapAccessDeserializer::new(entries))?;
+                let LongReaction { event, subject, when, key } =
+                    LongReaction::deserialize(MapAccessDeserializer::new(entries))?;
                 if event.is_none() && subject.is_none() {
                     return Err(de::Error::missing_field("event"));
                 }

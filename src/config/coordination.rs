@@ -3,32 +3,50 @@
 use super::secrets::Setting;
 use super::tools::tool_names;
 use super::values::{Duration, Id, Switched};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::num::NonZeroU32;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// An agent's `coordinator`.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Coordination {
+    /// `team` or `single` overrides the router.
     pub mode: Mode,
+    /// How `auto` tells a simple goal from one for the team.
     pub routing: Routing,
+    /// Workers that must take part.
     pub governance: Option<Governance>,
+    /// Added to the guidance for planning and synthesis.
     pub instructions: Option<String>,
+    /// Replaces that guidance.
     pub system_prompt: Option<String>,
     /// In one plan from a model.
     pub max_tasks: NonZeroU32,
+    /// Tasks at once.
     pub max_parallel: NonZeroU32,
+    /// How each task gets its worker.
     pub assignment: Assignment,
+    /// Whether an unknown assignee in a plan is an error.
     pub strict_assignees: bool,
+    /// Tools that a plan may name although nobody holds them.
     #[serde(deserialize_with = "tool_names")]
+    #[schemars(with = "Vec<super::schema::ToolName>")]
     pub adhoc_tools: Vec<Id>,
+    /// Tells each worker the goal and the other workers' ids.
     pub reveal_context: bool,
+    /// The plan waits for a person.
     pub approve_plan: bool,
+    /// `fail` stops the other tasks and fails the node.
     pub on_task_failure: OnTaskFailure,
     /// By default `model`, or `join` for a coordinator without one.
     pub synthesis: Option<Synthesis>,
+    /// Other models for some of its calls. The first rule that matches applies.
     pub model_routing: Vec<ModelRule>,
+    /// The agents that check results.
     pub judges: Vec<Id>,
+    /// What to do when a task fails.
     pub recovery: Recovery,
 }
 
@@ -56,7 +74,7 @@ impl Default for Coordination {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Mode {
     Auto,
@@ -64,7 +82,7 @@ pub enum Mode {
     Single,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Assignment {
     Auction,
@@ -73,33 +91,39 @@ pub enum Assignment {
     CapabilityMatch,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum OnTaskFailure {
     Continue,
     Fail,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Synthesis {
     Model,
     Join,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// How a coordinator chooses between one worker and the team.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Routing {
+    /// With `hybrid`, a goal that the rules find simple gets a profiling call too.
     pub strategy: Strategy,
-    /// These two default to the coordinator's.
+    /// For that call. By default the coordinator's.
     pub provider: Option<Id>,
+    /// For that call. By default the coordinator's.
     pub model: Option<Setting>,
+    /// An agent of your own to make that call.
     pub profiler: Option<Id>,
+    /// For that call. By default the profiler's, or 60s.
     pub timeout: Option<Duration>,
+    /// If that call fails, the goal stays single or the node fails.
     pub on_failure: OnFailure,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Strategy {
     #[default]
@@ -108,7 +132,7 @@ pub enum Strategy {
     Hybrid,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum OnFailure {
     #[default]
@@ -116,18 +140,22 @@ pub enum OnFailure {
     Fail,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// Workers that must take part, whatever a model would plan.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Governance {
+    /// Whether the roles are a must.
     #[serde(default)]
     pub intent: Obligation,
+    /// The workers, each of which gets a task.
     pub roles: Vec<Id>,
-    /// Roles that it leaves out wait for nobody.
+    /// Each of these waits for the one before. Roles that it leaves out wait for nobody.
     #[serde(default)]
     pub order: Vec<Id>,
+    /// What `preferred` governance does when a budget is declared.
     pub under_budget: Option<UnderBudget>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Obligation {
     #[default]
@@ -135,32 +163,38 @@ pub enum Obligation {
     Preferred,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum UnderBudget {
     Attempt,
     Degrade,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// An entry of `model_routing`.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ModelRule {
+    /// The calls that it applies to.
     #[serde(rename = "match", default)]
     pub matching: Match,
     /// By default the agent's own.
     pub provider: Option<Id>,
+    /// As the provider names it.
     pub model: Setting,
 }
 
-/// What is left out matches anything.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// Which calls a rule applies to. What is left out matches anything.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Match {
+    /// What the call is for.
     pub phase: Option<Phase>,
+    /// Who makes it.
     pub agent: Option<Id>,
+    /// Of its task.
     pub priority: Option<Priority>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Phase {
     Coordinator,
@@ -194,10 +228,13 @@ impl TryFrom<Value> for Priority {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// What a coordinator does when a task fails.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Recovery {
+    /// An agent that answers with a patch to the plan.
     pub replanner: Option<Id>,
+    /// First tries another method.
     pub next_method: bool,
     /// Consultations of the replanner and changes of method, together, in one attempt.
     pub max_revisions: u32,
@@ -211,16 +248,20 @@ impl Default for Recovery {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// How judges check an output.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Verify {
+    /// `refute` makes every judge a sceptic, and `lens` gives each another angle.
     pub mode: Scrutiny,
     /// By default half of the judges, rounded up.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub quorum: Option<NonZeroU32>,
+    /// How many answers are judged.
     pub max_rounds: NonZeroU32,
+    /// Returns the critiques to the author, fails at once, or only warns.
     pub on_dissent: OnDissent,
-    /// Only on a node.
+    /// On a node, in place of its own `judges`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub judges: Vec<Id>,
 }
@@ -246,14 +287,14 @@ impl Verify {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Scrutiny {
     Refute,
     Lens,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum OnDissent {
     Revise,

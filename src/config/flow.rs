@@ -3,6 +3,7 @@
 use super::template::{Expression, Template};
 use super::values::{Duration, EventName};
 use crate::digest::Digest;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::collections::BTreeMap;
@@ -24,21 +25,26 @@ impl TryFrom<Value> for Join {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// A loop. A number alone is its `max`.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Repeat {
-    /// Without it, there are exactly `max` rounds.
+    /// Tested after each round. Without it, there are exactly `max` rounds.
     pub until: Option<Expression>,
+    /// The most rounds.
     pub max: NonZeroU32,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// An event to sleep until. A name alone is its `event`.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct WaitFor {
+    /// Its name, with no wildcard.
     pub event: EventName,
-    /// Fields of the payload, each with what it must equal. Equality, unlike an expression, can be indexed.
+    /// Fields of the payload, each with what it must equal.
     #[serde(default, rename = "match")]
     pub matching: BTreeMap<String, Template>,
+    /// Past this, the node fails.
     pub timeout: Option<Duration>,
 }
 

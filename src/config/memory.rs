@@ -3,34 +3,44 @@
 use super::secrets::Setting;
 use super::template::Template;
 use super::values::{Duration, Id, Switched};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::num::NonZeroU32;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// What an agent remembers.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Memory {
     /// Each value has a memory of its own.
     pub scope: Option<Template>,
     /// Runs with the same value continue one conversation.
     pub session: Option<Template>,
+    /// Text that is in every system prompt, and that the model can edit.
     pub core: Core,
+    /// Search by meaning in what it has done.
     pub recall: Recall,
     /// By default all-MiniLM-L6-v2, in the process.
     pub embedder: Option<ModelName>,
+    /// How long after a new entry its lasting facts are moved into the blocks.
     pub consolidate: Option<Duration>,
 }
 
 impl Switched for Memory {}
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// A model at a provider.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ModelName {
+    /// A built-in or declared provider.
     pub provider: Id,
+    /// As the provider names it.
     pub model: Setting,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// An agent's core memory.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Core {
+    /// By default `persona`, `human` and `project`.
     pub blocks: Vec<Block>,
 }
 
@@ -52,9 +62,12 @@ impl Default for Core {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// A block of core memory.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Block {
+    /// Its name.
     pub label: Id,
+    /// What belongs in it.
     pub description: Option<String>,
     /// What it holds until it is first edited.
     #[serde(default)]
@@ -71,11 +84,13 @@ fn usual_limit() -> NonZeroU32 {
     const { NonZeroU32::new(2_000).unwrap() }
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+/// Search by meaning.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Recall {
     /// What bears on a step's message is put in its prompt, unasked.
     pub passive_inject: bool,
+    /// The most entries that a search gives.
     pub top_k: NonZeroU32,
     /// The least cosine similarity. With all-MiniLM-L6-v2, unrelated texts score about 0.05.
     pub min_score: f64,

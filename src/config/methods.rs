@@ -10,6 +10,7 @@ use super::values::{Command, Duration, Id, Schema, Switch};
 use super::yaml::{self, Yaml};
 use indexmap::IndexMap;
 use regex::{Regex, RegexBuilder};
+use schemars::JsonSchema;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -50,61 +51,91 @@ impl Methods {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// An entry of `methods`: one way to do a task.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Method {
+    /// The task that it is a way to do.
     pub task: Id,
+    /// A name for people.
     pub name: Option<String>,
+    /// What it is for.
     pub description: Option<String>,
-    /// Makes this a root.
+    /// Makes this a root, for the goals that match.
     pub goal: Option<GoalPattern>,
+    /// Each subtask waits for the one before.
     #[serde(default)]
     pub ordered: bool,
+    /// Its precondition.
     pub when: Option<Expression>,
-    /// Applied after its subtasks.
+    /// Changes to the state, applied after its subtasks.
     #[serde(default, deserialize_with = "data")]
     pub sets: Map<String, Value>,
     /// Hands the task to the model on purpose.
     #[serde(default)]
     pub open: bool,
+    /// What it breaks the task into.
     #[serde(default)]
     pub subtasks: Vec<Subtask>,
     #[serde(skip)]
     pub(super) place: Place,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// A part of a method: a `task`, a `do` or a `command`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Subtask {
+    /// What its siblings call it.
     pub id: Option<Id>,
+    /// The siblings that it waits for.
     pub depends_on: Vec<Id>,
+    /// Its precondition.
     pub when: Option<Expression>,
+    /// Makes one for each `item` of a list.
     #[serde(deserialize_with = "super::shorthand::either")]
+    #[schemars(with = "Option<super::schema::Items>")]
     pub for_each: Option<Expression>,
+    /// Changes to the state.
     #[serde(deserialize_with = "data")]
     pub sets: Map<String, Value>,
 
+    /// A compound task, which has methods of its own.
     pub task: Option<Id>,
+    /// Parameters for that task.
     #[serde(deserialize_with = "data")]
     pub with: IndexMap<Id, Value>,
     /// What the model is asked to break down, if `task` has no method.
     pub description: Option<Template>,
 
+    /// A worker's prompt.
     #[serde(rename = "do")]
     pub instruction: Option<Template>,
+    /// The worker, if not the auction's winner.
     pub assignee: Option<Id>,
+    /// Tools that its worker must hold.
     #[serde(deserialize_with = "super::tools::tool_names")]
+    #[schemars(with = "Vec<super::schema::ToolName>")]
     pub tools: Vec<Id>,
+    /// What else it needs of its worker.
     pub requires: Requires,
 
+    /// A program to run, in place of a worker.
     pub command: Option<Command>,
+    /// More variables for the command.
     pub env: Env,
+    /// Running the command twice does no harm.
     pub idempotent: bool,
 
+    /// By default its `id`, or else its text.
     pub title: Option<Template>,
+    /// Higher goes first when more tasks are ready than may run.
     pub priority: Priority,
+    /// Has the coordinator's `judges` check its output.
     pub verify: Switch<Verify>,
+    /// How often a failed call is tried again.
     pub retries: Option<u32>,
+    /// For the whole task.
     pub timeout: Option<Duration>,
+    /// Makes its output a JSON value that must fit.
     pub output_schema: Option<Schema>,
 }
 
@@ -249,19 +280,25 @@ impl Method {
     }
 }
 
+/// A file that `htn_methods_file` names.
+#[derive(Deserialize, JsonSchema)]
+#[schemars(rename = "MethodsFile")]
+pub(super) struct Document {
+    /// Tried in this order.
+    #[serde(rename = "methods")]
+    #[schemars(with = "Option<Vec<Method>>")]
+    _methods: Option<IgnoredAny>,
+    /// The starting facts.
+    #[serde(default, deserialize_with = "data")]
+    state: Option<Map<String, Value>>,
+}
+
 /// The file's starting facts are added to `state`.
 pub(super) fn parse(
     source: &Arc<Source>,
     state: &mut Map<String, Value>,
     errors: &mut Vec<Diagnostic>,
 ) -> Vec<Method> {
-    #[derive(Deserialize)]
-    struct Document {
-        #[serde(rename = "methods")]
-        _methods: Option<IgnoredAny>,
-        #[serde(default, deserialize_with = "data")]
-        state: Option<Map<String, Value>>,
-    }
     let mut methods = Vec::new();
     for mut document in yaml::parse(source, errors).unwrap_or_default() {
         document.drop_extensions();

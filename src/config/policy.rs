@@ -6,6 +6,7 @@ use super::tools::{covers, tool_names};
 use super::values::{Command, Duration, Id};
 use crate::digest::Digest;
 use crate::failure::{Code, Result};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -24,23 +25,34 @@ pub struct Policy {
     pub is_incomplete: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// An entry of `hooks`: policy on calls.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Hook {
+    /// Unique in the project.
     pub id: Id,
+    /// A name for people.
     pub name: Option<String>,
+    /// The reason, where its answer gives none.
     pub description: Option<String>,
+    /// When it is consulted.
     pub on: Point,
-    /// Empty means all.
+    /// Only these tools. By default all.
     #[serde(default, deserialize_with = "tool_names")]
+    #[schemars(with = "Vec<super::schema::ToolName>")]
     pub tools: Vec<Id>,
-    /// Empty means all. A coordinator stands for its ad-hoc workers too.
+    /// Only these agents. By default all.
     #[serde(default)]
     pub agents: Vec<Id>,
+    /// A fixed answer.
     pub action: Option<FixedAction>,
+    /// Gets the call on standard input, and prints its answer.
     pub command: Option<Command>,
+    /// More variables for the command.
     #[serde(default)]
     pub env: Env,
+    /// Gets the call in a POST, and answers it.
     pub url: Option<Setting>,
+    /// Sent to that address.
     #[serde(default)]
     pub headers: Env,
     /// The name of a Rust function that the running program has registered.
@@ -52,7 +64,7 @@ pub struct Hook {
     pub(super) place: Place,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Point {
     BeforeModel,
@@ -72,7 +84,7 @@ impl Point {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum FixedAction {
     Deny,
@@ -132,19 +144,23 @@ impl Policy {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// Where requests may go. A mode alone is its `mode`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Egress {
+    /// A name for people.
     pub name: Option<String>,
+    /// What it is for.
     pub description: Option<String>,
-    /// `allowlist` when the section is there and this is not.
+    /// Anywhere, to what `allow` lists, or to loopback only. By default `allowlist`.
     pub(super) mode: Option<EgressMode>,
+    /// Origins, perhaps with a path or a leading `*.`.
     pub(super) allow: Vec<Setting>,
     #[serde(skip)]
     pub(super) place: Place,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum EgressMode {
     /// Anywhere. `allow` then only opens private addresses to `http_fetch`.

@@ -5,25 +5,40 @@ use super::diagnostic::Place;
 use super::secrets::Setting;
 use super::template::Template;
 use super::values::{Duration, EventName, Id};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// An entry of `workflows`: a named part of the graph.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
+#[schemars(extend("required" = ["id"]))]
 pub struct Workflow {
+    /// What is fired.
     pub id: Id,
+    /// A name for people.
     pub name: Option<String>,
+    /// What it is for.
     pub description: Option<String>,
+    /// The node that a run starts at.
     pub entry_point: Option<Id>,
+    /// Its nodes, if not everything downstream of `entry_point`, and its coordinators' workers.
     pub agents: Vec<Id>,
+    /// Its coordinators' methods: a file, or a folder of them.
     pub htn_methods_file: Option<String>,
+    /// The events that start a run.
     pub reacts_to: Vec<Reaction>,
+    /// The events that it publishes, with its output, when it completes.
     pub emits: Vec<EventName>,
+    /// A fire whose `input` does not fit is refused.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub input_schema: Option<super::Schema>,
+    /// The run's output, if not that of its final nodes. `deps` holds every node.
     pub output: Option<Template>,
+    /// Covers every call of a run.
     pub budget: Budget,
+    /// For one attempt at a run.
     pub timeout: Option<Duration>,
     /// More are queued in the store.
     pub max_concurrent_runs: NonZeroU32,
@@ -74,10 +89,13 @@ impl Default for Workflow {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+/// Limits on a run.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Budget {
+    /// In and out. By default 5,000,000.
     tokens: Option<u64>,
+    /// Retries included.
     pub model_calls: Option<u64>,
     /// In the currency of the providers' `prices`.
     pub cost: Option<f64>,
@@ -94,18 +112,24 @@ impl Budget {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// An entry of `providers`: an address that serves models.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Provider {
+    /// A name for people.
     pub name: Option<String>,
+    /// What it is for.
     pub description: Option<String>,
-    /// Always present once loaded, except on a plugin.
+    /// Its protocol. A built-in provider has its own.
     pub kind: Option<Protocol>,
+    /// Its address.
     pub base_url: Setting,
+    /// Its key, usually as `${NAME}`.
     pub api_key: Option<Setting>,
     /// The name of a Rust function that the running program has registered.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plugin: Option<Id>,
+    /// Calls at once. By default 4 for Ollama, and otherwise 64.
     pub max_concurrency: Option<NonZeroU32>,
     /// By model.
     pub prices: BTreeMap<String, Price>,
@@ -113,7 +137,7 @@ pub struct Provider {
     pub(super) place: Place,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Protocol {
     Ollama,
@@ -122,10 +146,12 @@ pub enum Protocol {
     Gemini,
 }
 
-/// For a million tokens.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+/// The price of a million tokens.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Price {
+    /// Of those that are sent.
     pub input: f64,
+    /// Of those that come back.
     pub output: f64,
 }
 
@@ -181,11 +207,14 @@ impl Provider {
     }
 }
 
-/// What a task needs of its worker, besides `tools`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+/// What a task needs of its worker.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Requires {
+    /// Tools that it must hold.
     pub tools: Vec<String>,
+    /// Capabilities that it must have.
     pub capabilities: Vec<String>,
+    /// The provider that it must use.
     pub provider: Option<String>,
 }

@@ -5,18 +5,27 @@ use super::secrets::{Env, Setting, named};
 use super::values::{Command, Duration, Id, Schema, Switch, Switched};
 use crate::text::excerpt;
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use std::sync::LazyLock;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// An entry of `tools`: something of your own that a model can call.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Tool {
+    /// What agents name in `tools`.
     pub id: Id,
+    /// A name for people.
     pub name: Option<String>,
+    /// What the model is told.
     pub description: Option<String>,
+    /// For the arguments. By default any object.
     pub parameters: Option<Schema>,
+    /// Gets the arguments as JSON on standard input, and as `args` in its templates.
     pub command: Option<Command>,
+    /// More variables for the command.
     #[serde(default)]
     pub env: Env,
+    /// A request that carries the arguments.
     pub http: Option<Http>,
     /// A whole subject, which is not put under the prefix.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -24,24 +33,30 @@ pub struct Tool {
     /// The name of a Rust function that the running program has registered.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plugin: Option<Id>,
+    /// Calling it twice does no harm.
     #[serde(default)]
     pub idempotent: bool,
+    /// A person approves each call.
     #[serde(default)]
     pub approval: Switch<Approval>,
     #[serde(skip)]
     pub(super) place: Place,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// A tool's request.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Http {
+    /// Where it goes.
     pub url: Setting,
+    /// `GET` puts the arguments in the query, and the others in a JSON body.
     #[serde(default)]
     pub method: HttpMethod,
+    /// Sent with it.
     #[serde(default)]
     pub headers: Env,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum HttpMethod {
     #[serde(alias = "get")]
@@ -57,7 +72,8 @@ pub enum HttpMethod {
     Delete,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+/// A person's word.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Approval {
     /// Running out of time is a rejection.
@@ -66,42 +82,56 @@ pub struct Approval {
 
 impl Switched for Approval {}
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// An entry of `mcp_servers`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct McpServer {
+    /// What agents name in `tools`.
     #[serde(alias = "id")]
     pub name: Id,
+    /// What it is for.
     pub description: Option<String>,
     /// By default, `http` if there is a `url`.
     pub transport: Option<Transport>,
+    /// The program that serves over stdio.
     pub command: Option<Setting>,
+    /// Its arguments.
     pub args: Vec<Setting>,
+    /// More variables for it.
     pub env: Env,
+    /// The address of one that serves over HTTP.
     pub url: Option<Setting>,
+    /// Sent to that address.
     pub headers: Env,
     #[serde(skip)]
     pub(super) place: Place,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Transport {
     Stdio,
     Http,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// What backs the `web_search` tool.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct WebSearch {
+    /// A name for people.
     pub name: Option<String>,
+    /// What it is for.
     pub description: Option<String>,
+    /// The search service.
     pub provider: SearchProvider,
+    /// Its address, which SearXNG needs.
     pub base_url: Option<Setting>,
+    /// Its key, which the others need.
     pub api_key: Option<Setting>,
     #[serde(skip)]
     pub(super) place: Place,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum SearchProvider {
     Searxng,
@@ -221,7 +251,7 @@ impl Builtin {
     }
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Preset {
     Readonly,

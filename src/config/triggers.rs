@@ -10,26 +10,36 @@ use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use croner::parser::{CronParser, FixedTimeRule, Year};
 use jiff::tz::TimeZone;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// An entry of `schedules`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
+#[schemars(extend("required" = ["id", "workflow"]))]
 pub struct Schedule {
+    /// Unique in the project.
     pub id: Id,
+    /// A name for people.
     pub name: Option<String>,
+    /// What it is for.
     pub description: Option<String>,
     /// A workflow or, failing that, an agent.
     pub workflow: Id,
     /// By default the schedule's id.
     pub goal: Option<String>,
+    /// The time between ticks.
     pub every: Option<Duration>,
+    /// When it ticks, in place of `every`.
     pub cron: Option<Cron>,
     /// By default UTC.
     pub timezone: Option<Zone>,
+    /// What becomes of a tick while the run of the one before has not ended.
     pub overlap: Overlap,
     /// Whether the ticks that passed while no daemon was up are made up for.
     pub catch_up: bool,
+    /// By default on.
     pub enabled: Option<bool>,
     #[serde(skip)]
     pub(super) place: Place,
@@ -42,7 +52,7 @@ impl Schedule {
 }
 
 /// What becomes of a tick while the run of the one before has not ended.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Overlap {
     #[default]
@@ -122,16 +132,24 @@ impl From<Zone> for String {
     }
 }
 
-/// Outgoing with `url`, and incoming with `verify`.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// An entry of `webhooks`: outgoing with `url`, and incoming with `verify`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
+#[schemars(extend("required" = ["name"]))]
 pub struct Webhook {
+    /// An incoming one is served at /hooks/NAME.
     pub name: Id,
+    /// What it is for.
     pub description: Option<String>,
+    /// What it signs or verifies with.
     pub secret: Option<Setting>,
+    /// Where events are sent.
     pub url: Option<Setting>,
+    /// Which events are sent.
     pub events: Vec<Pattern>,
+    /// Sent with them.
     pub headers: Env,
+    /// How an incoming request is signed.
     pub verify: Option<Scheme>,
     /// What the names of its events begin with. By default its own name.
     pub emits: Vec<EventName>,
@@ -139,7 +157,7 @@ pub struct Webhook {
     pub(super) place: Place,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Scheme {
     Github,
@@ -178,16 +196,24 @@ impl Webhook {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// An entry of `skills`: a reaction that several agents share.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
+#[schemars(extend("required" = ["id", "reacts_to", "agents"]))]
 pub struct Skill {
+    /// Unique in the project.
     pub id: Id,
+    /// A name for people.
     pub name: Option<String>,
+    /// What it is for.
     pub description: Option<String>,
+    /// The events that activate it.
     pub reacts_to: Vec<Reaction>,
-    /// Its holders.
+    /// The agents that hold it.
     pub agents: Vec<Id>,
+    /// What they are asked to do.
     pub prompt: Option<String>,
+    /// The events that it publishes when they are done.
     pub emits: Vec<EventName>,
     #[serde(skip)]
     pub(super) place: Place,

@@ -70,8 +70,16 @@ impl<'a> Connection<'a> {
 
     /// Gives only a response that began well.
     pub async fn post(&self, url: Url, body: Value) -> Result<Response, CallError> {
-        let mut request = web::client(&url, self.egress)?.post(url).json(&body);
+        let request = web::client(&url, self.egress)?.post(url).json(&body);
         drop(body);
+        self.send(request).await
+    }
+
+    pub async fn get(&self, url: Url) -> Result<Response, CallError> {
+        self.send(web::client(&url, self.egress)?.get(url)).await
+    }
+
+    async fn send(&self, mut request: reqwest::RequestBuilder) -> Result<Response, CallError> {
         if self.protocol == Protocol::Anthropic {
             request = request.header("anthropic-version", "2023-06-01");
         }

@@ -2,6 +2,7 @@
 
 mod anthropic;
 mod assembly;
+mod catalogue;
 mod connection;
 mod embed;
 mod errors;
@@ -16,6 +17,7 @@ mod sampling;
 mod schema;
 mod wire;
 
+pub use catalogue::catalogue;
 pub use embed::embed;
 pub use gate::Gates;
 

@@ -3,7 +3,7 @@
 use crate::support::*;
 use std::path::{Path, PathBuf};
 
-fn files(folder: &str, extension: &str) -> Vec<(PathBuf, String)> {
+pub fn files(folder: &str, extension: &str) -> Vec<(PathBuf, String)> {
     let entries =
         walkdir::WalkDir::new(Path::new(env!("CARGO_MANIFEST_DIR")).join(folder)).into_iter();
     let paths = entries
@@ -54,24 +54,30 @@ fn the_core_has_no_io_clock_or_random_source() {
 fn the_references_are_what_the_code_gives() {
     let generated = |page| Project::new("").run(&["reference", page]).expect(0).stdout;
     assert!(generated("errors") == include_str!("../../docs/errors.md"), "run scripts/references");
+    assert!(generated("yaml") == include_str!("../../docs/yaml.md"), "run scripts/references");
+}
+
+pub fn yaml_blocks() -> Vec<String> {
+    let pages = files("docs", "md").into_iter().chain(files("README.md", "md"));
+    let blocks = |(_, page): (_, String)| -> Vec<String> {
+        page.split("```yaml\n")
+            .skip(1)
+            .map(|rest| rest.split_once("```").unwrap().0.into())
+            .collect()
+    };
+    pages.flat_map(blocks).collect()
 }
 
 #[test]
 fn every_yaml_block_in_the_docs_compiles() {
-    let mut blocks = 0;
-    for (_, page) in files("docs", "md") {
-        for block in page.split("```yaml\n").skip(1).map(|rest| rest.split_once("```").unwrap().0) {
-            // `workflow_tests` runs these.
-            if block.starts_with("tests:") {
-                continue;
-            }
-            let is_methods = block.lines().any(|line| line == "methods:");
-            let owner = "agents: [{id: chief, role: coordinator, provider: ollama, model: m, htn_methods_file: methods.yaml}]";
-            let project = Project::new(if is_methods { owner } else { block });
-            project.write("methods.yaml", block);
-            project.run(&["check"]).expect(0);
-            blocks += 1;
-        }
+    let blocks = yaml_blocks();
+    // `workflow_tests` runs the tests.
+    for block in blocks.iter().filter(|block| !block.starts_with("tests:")) {
+        let is_methods = block.lines().any(|line| line == "methods:");
+        let owner = "agents: [{id: chief, role: coordinator, provider: ollama, model: m, htn_methods_file: methods.yaml}]";
+        let project = Project::new(if is_methods { owner } else { block });
+        project.write("methods.yaml", block);
+        project.run(&["check"]).expect(0);
     }
-    assert!(blocks > 5);
+    assert!(blocks.len() > 5);
 }

@@ -147,32 +147,60 @@ struct Compiler<'a> {
 }
 
 /// Only lists the sections. Their items are read one by one, so an error costs only its item.
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
-struct Document {
+#[schemars(
+    rename = "File",
+    description = "A file under workflows/. Keys that begin with `x-` are your own."
+)]
+pub(super) struct Document {
+    /// Addresses that serve models, by name.
     #[serde(rename = "providers")]
+    #[schemars(with = "Option<BTreeMap<Id, Provider>>")]
     _providers: Option<BTreeMap<Id, IgnoredAny>>,
+    /// Keys for each agent of this file that they can apply to.
     #[serde(rename = "defaults")]
+    #[schemars(with = "Option<Agent>")]
     _defaults: Option<IgnoredAny>,
+    /// The nodes and the workers.
     #[serde(rename = "agents")]
+    #[schemars(with = "Option<Vec<Agent>>")]
     _agents: Option<IgnoredAny>,
+    /// Named parts of the graph.
     #[serde(rename = "workflows")]
+    #[schemars(with = "Option<Vec<Workflow>>")]
     _workflows: Option<IgnoredAny>,
+    /// Your own tools for models.
     #[serde(rename = "tools")]
+    #[schemars(with = "Option<Vec<Tool>>")]
     _tools: Option<IgnoredAny>,
+    /// What backs the `web_search` tool.
     #[serde(rename = "web_search")]
+    #[schemars(with = "Option<Vec<WebSearch>>")]
     _web_search: Option<IgnoredAny>,
+    /// Servers whose tools agents may be granted.
     #[serde(rename = "mcp_servers")]
+    #[schemars(with = "Option<Vec<McpServer>>")]
     _mcp_servers: Option<IgnoredAny>,
+    /// Policy on model and tool calls.
     #[serde(rename = "hooks")]
+    #[schemars(with = "Option<Vec<Hook>>")]
     _hooks: Option<IgnoredAny>,
+    /// Where requests may go.
     #[serde(rename = "egress")]
+    #[schemars(with = "Option<Vec<super::schema::Or<super::EgressMode, Egress>>>")]
     _egress: Option<IgnoredAny>,
+    /// Runs that start by the clock.
     #[serde(rename = "schedules")]
+    #[schemars(with = "Option<Vec<Schedule>>")]
     _schedules: Option<IgnoredAny>,
+    /// Events from and to other services.
     #[serde(rename = "webhooks")]
+    #[schemars(with = "Option<Vec<Webhook>>")]
     _webhooks: Option<IgnoredAny>,
+    /// Reactions that several agents share.
     #[serde(rename = "skills")]
+    #[schemars(with = "Option<Vec<Skill>>")]
     _skills: Option<IgnoredAny>,
 }
 
