@@ -91,15 +91,18 @@ pub enum FixedAction {
     Ask,
 }
 
-/// What a hook says of a call.
-#[derive(Clone, Deserialize)]
+/// What a hook says of a call. In a test, a word alone is its `action`.
+#[derive(Clone, Deserialize, JsonSchema)]
 pub struct HookAnswer {
+    /// What becomes of the call.
     pub action: HookAction,
+    /// Why.
     pub reason: Option<String>,
+    /// What `replace` puts in.
     pub value: Option<serde_json::Value>,
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum HookAction {
     Allow,

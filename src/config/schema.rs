@@ -3,6 +3,7 @@
 use super::agent::{Cwd, EFFORTS, LongReaction, Reaction, Thinking};
 use super::methods::GoalPattern;
 use super::secrets::Setting;
+use super::test_file::{Outline, Regex, ScriptedError};
 use super::triggers::{Cron, Subject, Zone};
 use super::values::{Command, Duration, EventName, Id, Pattern, Switch, Switched};
 use super::{Builtin, Expression, Join, Priority, Template, file, methods};
@@ -13,7 +14,8 @@ use std::borrow::Cow;
 use std::marker::PhantomData;
 
 /// The types of the kinds of file, each with the top-level keys that tell it from the last.
-pub const FILES: [(&str, &[&str]); 2] = [("MethodsFile", &["methods", "state"]), ("File", &[])];
+pub const FILES: [(&str, &[&str]); 3] =
+    [("TestFile", &["tests"]), ("MethodsFile", &["methods", "state"]), ("File", &[])];
 const TRUTHS: [&str; 6] = ["true", "false", "yes", "no", "on", "off"];
 /// No ASCII but letters, digits, `-` and `_`: editors do not agree on `\p{L}`.
 const ID: &str = r"[^\x00-,./:-@\[-^`{-\x7f]+";
@@ -65,6 +67,8 @@ described! {
         {"type": "string"};
     Zone => "TimeZone", "A name from the tz database, such as Europe/Berlin.", {"type": "string"};
     GoalPattern => "GoalPattern", "Text whose `{name}` holes become parameters.", {"type": "string"};
+    ScriptedError => "Error", "`CODE`, `CODE: message` or `message`.", {"type": "string"};
+    Regex => "Regex", "A regular expression.", {"type": "string"};
     Cwd => "Folder", "A path from the project folder, or `null` for no confinement.", {"type": "string"};
     Join => "Join", "`any`, or how many.",
         {"anyOf": [{"enum": ["any"]}, {"type": "integer", "minimum": 1}]};
@@ -108,19 +112,16 @@ pub fn definitions() -> Map<String, Value> {
     let mut generator = SchemaSettings::draft07().into_generator();
     generator.subschema_for::<file::Document>();
     generator.subschema_for::<methods::Document>();
+    generator.subschema_for::<Outline>();
     generator.take_definitions(false)
 }
 
 /// For editors. It takes whatever the reader takes, and no key that the reader does not know.
 pub fn schema() -> Value {
     let mut all = definitions();
-    for (name, aliases) in [
-        ("HttpMethod", &["get", "post", "put", "patch", "delete"][..]),
-        ("Phase", &["short_circuit"]),
-    ] {
-        all[name] = json!({"anyOf": [all[name], {"enum": aliases}]});
+    for (name, key, alias) in [("McpServer", "name", "id"), ("ScriptedReply", "json", "plan")] {
+        all[name]["properties"][alias] = all[name]["properties"][key].clone();
     }
-    all["McpServer"]["properties"]["id"] = all["McpServer"]["properties"]["name"].clone();
     let mut defaults = all["Agent"].clone();
     defaults["properties"].as_object_mut().map(|keys| keys.shift_remove("id"));
     all.insert("Defaults".into(), defaults);
@@ -128,6 +129,21 @@ pub fn schema() -> Value {
     all["Agent"]["required"] = json!(["id"]);
     // A bare number is no duration.
     all.iter_mut().filter(|(name, _)| *name != "Duration").for_each(|(_, it)| loosen(it));
+    // Forms that are rewritten before the types see them.
+    for (name, form) in [
+        ("HttpMethod", json!({"enum": ["get", "post", "put", "patch", "delete"]})),
+        ("Phase", json!({"enum": ["short_circuit"]})),
+        ("ScriptedReply", json!({"type": ["string", "number", "boolean"]})),
+        ("ScriptedReply", named("ScriptedCall")),
+        ("ScriptedDecision", named("Ruling")),
+        ("HookAnswer", named("HookAction")),
+        ("ScriptedEvent", named("EventName")),
+        ("ExpectedEvent", named("EventName")),
+        ("ExpectedStep", json!({"type": "string"})),
+        ("Check", json!({"not": {"type": "object"}})),
+    ] {
+        or(&mut all[name], form);
+    }
     let mut root = Value::Null;
     for (name, keys) in FILES.into_iter().rev() {
         all[name]["patternProperties"] = json!({"^x-": true});

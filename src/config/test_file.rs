@@ -7,63 +7,89 @@ use super::{Duration, EventName, Given, HookAnswer, Mode, reader};
 use crate::failure::{CODES, Code};
 use crate::text::suggestion;
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 use std::path::Path;
 use std::sync::Arc;
 
-#[derive(Deserialize)]
+/// An entry of `tests`: one run, and the world around it.
+#[derive(Deserialize, JsonSchema)]
 pub struct Test {
+    /// Unique in its file.
     pub name: String,
+    /// The workflow or agent to run.
     pub fire: String,
+    /// The run's goal.
     pub goal: Option<String>,
+    /// The run's input.
     #[serde(default)]
     pub input: Value,
+    /// In place of the coordinators' own.
     pub mode: Option<Mode>,
-    /// This and `decisions` are by the name of a step.
+    /// By step, what it says or prints in each call.
     #[serde(default)]
     pub replies: IndexMap<String, Vec<ScriptedReply>>,
+    /// By step, each answer of a person.
     #[serde(default)]
     pub decisions: IndexMap<String, Vec<ScriptedDecision>>,
+    /// By hook, each of its answers.
     #[serde(default)]
     pub hooks: IndexMap<String, Vec<HookAnswer>>,
+    /// What arrives for `wait_for`.
     #[serde(default)]
     pub events: Vec<ScriptedEvent>,
+    /// What must come of it.
     #[serde(default)]
     pub expect: Expected,
     #[serde(skip)]
     pub place: Place,
 }
 
-/// What a model says, or a command or a service prints.
-#[derive(Default, Deserialize)]
+/// What a model says, or a command or a service prints. Text alone is its `text`, and a call alone its `calls`.
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct ScriptedReply {
+    /// The answer.
     pub text: Option<String>,
+    /// The answer as a JSON value. A coordinator's may be called `plan`.
     #[serde(alias = "plan")]
     pub json: Option<Value>,
+    /// The tools that the model calls.
     pub calls: Vec<ScriptedCall>,
+    /// The call fails.
     pub error: Option<ScriptedError>,
+    /// The model ran out of tokens.
     pub truncated: bool,
+    /// Its usage, in place of an estimate.
     pub tokens: Option<Tokens>,
+    /// How long it takes, on the virtual clock.
     pub after: Option<Duration>,
     /// It answers this call and every later one.
     pub always: bool,
 }
 
-#[derive(Deserialize)]
+/// The usage of a reply.
+#[derive(Deserialize, JsonSchema)]
 pub struct Tokens {
+    /// Tokens sent.
     pub input: u64,
+    /// Tokens that came back.
     pub output: u64,
 }
 
-#[derive(Deserialize)]
+/// A model's call of a tool.
+#[derive(Deserialize, JsonSchema)]
 pub struct ScriptedCall {
+    /// Its name.
     pub tool: String,
+    /// What the model passes.
     pub arguments: Option<Value>,
-    /// With an `error` too, this is what a second try gives.
+    /// What it gives. With an `error` too, this is what a second try gives.
     pub result: Option<Value>,
+    /// The call fails.
     pub error: Option<ScriptedError>,
+    /// How long it takes, on the virtual clock.
     pub after: Option<Duration>,
     /// What an MCP server says of this tool.
     #[serde(default)]
@@ -96,15 +122,19 @@ impl TryFrom<String> for ScriptedError {
     }
 }
 
-#[derive(Default, Deserialize)]
+/// A person's answer. A word alone is its `action`.
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct ScriptedDecision {
+    /// By default `approve`.
     pub action: Ruling,
+    /// To a question, or as a reason.
     pub answer: Option<String>,
+    /// How long it takes, on the virtual clock.
     pub after: Option<Duration>,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Ruling {
     #[default]
@@ -112,58 +142,87 @@ pub enum Ruling {
     Reject,
 }
 
-#[derive(Deserialize)]
+/// An event from outside. A name alone is its `event`.
+#[derive(Deserialize, JsonSchema)]
 pub struct ScriptedEvent {
+    /// Its name.
     pub event: EventName,
+    /// What it carries.
     pub payload: Option<Value>,
     /// From the start of the run.
     pub after: Option<Duration>,
 }
 
-#[derive(Default, Deserialize)]
+/// What must hold of the run.
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Expected {
+    /// It must be `completed` unless this or `error` is given.
     pub status: Option<Check>,
+    /// The run's.
     pub output: Option<Check>,
+    /// Its code, or `CODE: message`.
     pub error: Option<Check>,
+    /// One a line.
     pub warnings: Option<Check>,
+    /// How many it makes.
     pub model_calls: Option<u64>,
+    /// How long it takes, on the virtual clock.
     pub elapsed: Option<Duration>,
     /// Every event that the run publishes, in order.
     pub emits: Option<Vec<ExpectedEvent>>,
+    /// By step.
     pub nodes: IndexMap<String, ExpectedStep>,
     /// No crash leaves a question for a person.
     pub unattended: bool,
 }
 
-#[derive(Deserialize)]
+/// An event that the run publishes. A name alone is its `event`.
+#[derive(Deserialize, JsonSchema)]
 pub struct ExpectedEvent {
+    /// Its name.
     pub event: EventName,
+    /// What it carries.
     pub payload: Option<Check>,
 }
 
-#[derive(Default, Deserialize)]
+/// What must hold of a step. A word alone is its `status`.
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct ExpectedStep {
+    /// How it ended.
     pub status: Option<Check>,
+    /// What it answered.
     pub output: Option<Check>,
+    /// Its code, or `CODE: message`.
     pub error: Option<Check>,
+    /// Its message, which for a command is its standard input.
     pub prompt: Option<Check>,
+    /// Its system prompt.
     pub system: Option<Check>,
+    /// Its arguments, joined by spaces.
     pub command: Option<Check>,
+    /// Its replies, its tools' results and its corrections.
     pub conversation: Option<Check>,
+    /// A coordinator's.
     pub route: Option<Check>,
+    /// A task's worker.
     pub assignee: Option<Check>,
+    /// The titles of a coordinator's tasks.
     pub tasks: Option<Check>,
 }
 
-/// All that is given must hold.
-#[derive(Default, Deserialize)]
+/// All that is given must hold. Anything but a map is its `equals`.
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Check {
+    /// It is this text or JSON.
     pub equals: Option<Value>,
+    /// It holds each of these.
     pub contains: Vec<String>,
+    /// It holds none of these.
     pub lacks: Vec<String>,
+    /// It has a match.
     pub matches: Option<Regex>,
     /// JSON that has at least these fields.
     pub has: Option<Value>,
@@ -290,15 +349,20 @@ impl Test {
     }
 }
 
+/// A file under workflows/ whose name ends in `.test.yaml`.
+#[derive(Deserialize, JsonSchema)]
+#[schemars(rename = "TestFile")]
+pub(super) struct Outline {
+    /// What `lattice test` runs.
+    #[serde(rename = "tests")]
+    #[schemars(with = "Option<Vec<Test>>")]
+    _tests: Option<serde::de::IgnoredAny>,
+}
+
 fn read(source: &Arc<Source>, tests: &mut Vec<Test>, errors: &mut Vec<Diagnostic>) {
     let mut names = IndexMap::new();
     for mut document in yaml::parse(source, errors).unwrap_or_default() {
         document.drop_extensions();
-        #[derive(Deserialize)]
-        struct Outline {
-            #[serde(rename = "tests")]
-            _tests: Option<serde::de::IgnoredAny>,
-        }
         reader::read::<Outline>(&mut document, source, errors);
         for mut yaml in document.get("tests").into_iter().flat_map(Yaml::items).cloned() {
             lengthen_test(&mut yaml);

@@ -34,11 +34,23 @@ fn one_project_holds_every_template_and_each_points_at_the_schema() {
         }
     }
     assert_has(project.run(&["check"]).expect(0).stdout, "5 workflows, 0 errors, 0 warnings");
+    assert_has(project.run(&["test", "--crash"]).expect(0).stdout, "8 passed");
     project.run(&["fire", "monitor", "x", "--input", r#"{"limit": 0}"#]).expect(0);
     assert_has(project.read("alerts.log"), "% full");
     project.run(&["fire", "assistant", "x"]).expect(0);
     project.run(&["fire", "review", "x"]).expect(3);
     assert_eq!(project.fire("team", "compare a with b")["nodes"]["chief"]["route"], "htn");
+}
+
+#[test]
+fn the_tutorials_workflow_passes_its_test_and_a_crash_names_the_step_that_it_says() {
+    let mut blocks = include_str!("../../docs/tutorial.md").split("```yaml\n").skip(1);
+    let project = empty();
+    project.run(&["init"]).expect(0);
+    for path in ["workflows/announce.yaml", "workflows/announce.test.yaml"] {
+        project.write(path, blocks.next().unwrap().split_once("```").unwrap().0);
+    }
+    assert_has(project.run(&["test", "--crash"]).expect(0).stdout, "`send` would need a person");
 }
 
 #[test]

@@ -68,6 +68,11 @@ fn the_schema_and_check_refuse_the_same_typos() {
         Project::new(yaml).run(&["check"]).expect(2);
         assert!(!faults(&schema, yaml).is_empty(), "{yaml}");
     }
+    let test = "tests: [{name: n, fire: a, replies: {a: [x]}, expect: {output: {contains: x}}}]";
+    assert_eq!(faults(&schema, test), [""; 0]);
+    for (right, wrong) in [("replies", "replys"), ("contains", "contain"), ("[x]", "[{txt: x}]")] {
+        assert!(!faults(&schema, &test.replace(right, wrong)).is_empty(), "{wrong}");
+    }
 }
 
 #[test]
