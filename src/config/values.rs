@@ -15,19 +15,7 @@ use std::{fmt, ops::Deref, time};
 pub type Millis = u64;
 
 /// Letters, digits, `-` and `_`, so that it is one token of a subject and one segment of a URL.
-#[derive(
-    Clone,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    Hash,
-    PartialOrd,
-    Ord,
-    Serialize,
-    Deserialize,
-    schemars::JsonSchema,
-)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Id(Arc<str>);
 
