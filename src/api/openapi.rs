@@ -140,7 +140,7 @@ fn operations(taken: &mut SchemaGenerator, given: &mut SchemaGenerator) -> Vec<(
         ("get /v1/runs/{id}/methods", of("learn", "Write a model's plans in a completed run as methods")
             .answers(200, "The methods, as YAML", JSON, &object(json!({"methods": text})))),
         ("get /v1/runs/{id}/test", of("recordTest", "Write a run as a test for `lattice test`")
-            .answers(200, "The test, as YAML", JSON, &object(json!({"test": text})))),
+            .answers(200, "A test file, in JSON", JSON, &object(json!({"tests": list(&object(json!({"name": text, "fire": text})))})))),
         ("post /v1/runs/{id}/cancel", of("cancelRun", "End a run, and stop its calls").answers(200, "The run", JSON, &run)),
         ("post /v1/runs/{id}/rerun", of("rerun", "Start a new run on today's files, keeping every unchanged step")
             .body(false, &[(JSON, schema::<Rerun>(taken))]).starts(&run)),

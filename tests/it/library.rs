@@ -191,8 +191,10 @@ fn a_hook_denies_replaces_and_fails_closed() {
 #[test]
 fn an_open_project_is_watched_serves_commands_and_is_freed_by_closing() {
     let folder = support::Project::new(SHOP);
-    let open =
-        || Project::open(folder.path(""), with_tool(&Keys::default(), async || Ok("done".into())));
+    // Streamed text is not stored, so the tool holds the run until it is watched.
+    static WATCHED: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(0);
+    let work = async || WATCHED.acquire().await.map(|_| Ok("done".into()))?;
+    let open = || Project::open(folder.path(""), with_tool(&Keys::default(), work));
     in_runtime(async {
         let missing = Project::open(folder.path(""), caller()).await.err().unwrap();
         assert_has(missing.to_string(), "CONFIG_INVALID: this program has no plugin `work`");
@@ -203,6 +205,7 @@ fn an_open_project_is_watched_serves_commands_and_is_freed_by_closing() {
         let fire = Fire { key: Some("once".into()), .."look".into() };
         let run = project.fire("a", fire.clone()).await.unwrap();
         let (mut watch, mut seen) = (project.watch(&run.id).await.unwrap(), Vec::new());
+        WATCHED.add_permits(1);
         while let Some(update) = watch.next().await {
             seen.push(match update {
                 Update::Run(run) => format!("run {}", run.status),
