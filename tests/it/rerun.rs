@@ -147,3 +147,16 @@ agents:
     project.json(&["rerun", "last"], 0);
     assert_eq!(called_since(&model, 4), ["u"]);
 }
+
+#[test]
+fn a_rerun_of_a_rerun_is_no_larger() {
+    let project = Project::new(CHAIN).with_steps();
+    project.fire("a", "go");
+    let reruns = [(); 3].map(|()| project.json(&["rerun", "last"], 0));
+    let export = project.run(&["export"]).expect(0).stdout;
+    let sizes = reruns.map(|run| {
+        let start = format!(r#"{{"kind":"journal","run":"{}""#, id_of(&run));
+        export.lines().filter(|line| line.starts_with(&start)).map(str::len).sum::<usize>()
+    });
+    assert!(sizes[0] > 0 && sizes == [sizes[0]; 3], "{sizes:?}");
+}
