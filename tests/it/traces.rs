@@ -314,3 +314,18 @@ fn a_collector_that_hangs_refuses_or_is_misnamed_holds_up_no_run() {
     let fired = project.env(ENDPOINT, "collector").run(&["fire", "a", "x"]).expect(0);
     assert_has(fired.stderr, "traces are off");
 }
+
+#[test]
+fn a_traceparent_reaches_an_mcp_tool_through_a_daemon_that_lacks_the_target() {
+    let inner = Project::new(&format!("{ECHO}\nworkflows: [{{id: echo, entry_point: a}}]"));
+    let model = crate::tools::caller(&[("inner__echo", json!({"goal": "x"}))]);
+    let yaml = json!({
+        "mcp_servers": [{"name": "inner", "command": env!("CARGO_BIN_EXE_lattice"), "args": ["-C", inner.path(""), "mcp"]}],
+        "agents": [{"id": "a", "provider": "mock", "model": "m", "tools": ["inner"]}],
+    });
+    let (nats, has, lacks) =
+        (Nats::new(), Project::with_model(&model, &yaml.to_string()), Project::new(""));
+    let (_worker, front) = (nats.join(&has, &[]), nats.join(&lacks, &[]));
+    assert_eq!(fire_under(&front, "a", CALLER)["status"], "completed");
+    assert_has(model.requests()[1].said_by("tool")[0], CALLER);
+}
