@@ -28,7 +28,9 @@ impl Engine {
         self.transact(|core| {
             let end = search.before.map_or(u128::MAX, |id| id.0.as_u128());
             let (mut found, mut last) = (Found::default(), None);
-            for (read, entry) in core.journal.summaries(0..end)?.enumerate() {
+            for (read, entry) in
+                core.journal.candidates(search.status, search.target.as_deref(), end)?.enumerate()
+            {
                 let (id, status, target) = entry?;
                 let is_wanted = search.status.is_none_or(|wanted| wanted == status)
                     && search.target.as_deref().is_none_or(|wanted| *wanted == *target);

@@ -112,8 +112,9 @@ impl Engine {
                 filter.status.is_none_or(|wanted| wanted == *status)
                     && filter.target.as_deref().is_none_or(|wanted| *wanted == **target)
             };
+            let end = filter.before.map_or(u128::MAX, |id| id.0.as_u128());
             let summaries =
-                core.journal.summaries(0..filter.before.map_or(u128::MAX, |id| id.0.as_u128()))?;
+                core.journal.candidates(filter.status, filter.target.as_deref(), end)?;
             let found = summaries
                 .filter(|entry| entry.as_ref().map_or(true, wanted))
                 .take(limit + 1)
@@ -131,6 +132,10 @@ impl Engine {
                     }
                     // It is being pruned.
                     Err(failure) if failure.code == Code::NotFound => {}
+                    // One damaged run must not hide the others. `show` names the damage.
+                    Err(failure) if !core.journal.pages.has_failed() => {
+                        tracing::error!("{failure}")
+                    }
                     Err(failure) => return Err(failure),
                 }
             }

@@ -4,7 +4,7 @@ use super::calls::Task;
 use super::{Answer, Core, Update, now, report};
 use crate::config::{Id, Millis, Policy};
 use crate::digest::Digest;
-use crate::failure::{Failure, Result};
+use crate::failure::{Code, Failure, Result};
 use crate::journal::{Chore, Clock};
 use crate::run::{Detail, Fact, Input, Record, Run, RunId, Status};
 use std::collections::HashMap;
@@ -264,15 +264,27 @@ impl Core {
         if self.member.is_some() {
             return Ok(());
         }
-        let is_daemon = self.engine().is_daemon();
+        let (is_daemon, mut damaged) = (self.engine().is_daemon(), Vec::new());
         loop {
             let ours = |entry: &Result<RunId>| {
-                is_daemon || entry.as_ref().map_or(true, |id| self.wanted.contains(id))
+                entry.as_ref().map_or(true, |id| {
+                    (is_daemon || self.wanted.contains(id)) && !damaged.contains(id)
+                })
             };
             let Some(id) = self.journal.queue(target)?.find(ours).transpose()? else {
                 return Ok(());
             };
-            let mut live = self.take(id)?;
+            let mut live = match self.take(id) {
+                // One damaged run must not hold up the queue.
+                Err(failure)
+                    if failure.code == Code::StoreFailed && !self.journal.pages.has_failed() =>
+                {
+                    report(Err(failure));
+                    damaged.push(id);
+                    continue;
+                }
+                taken => taken?,
+            };
             if !self.has_room(&live.run) {
                 return Ok(());
             }

@@ -22,6 +22,19 @@ fn queue_key(target: &str, run: &[u8]) -> Key {
     Space::Queue.key(&[target.as_bytes(), b"\0", run])
 }
 
+/// Where the runs with `status` are listed. Most runs end as completed, and are listed as all are.
+fn of_status(status: Status) -> Option<Key> {
+    match status {
+        Status::Completed => None,
+        Status::Running => Some(Space::Active.key(&[])),
+        _ => Some(Space::Facet.key(&[b"\0", status.to_string().as_bytes(), b"\0"])),
+    }
+}
+
+fn of_target(target: &str) -> Key {
+    Space::Facet.key(&[target.as_bytes(), b"\0"])
+}
+
 #[derive(Clone, Copy)]
 pub enum Clock {
     /// The chore is due at its time.
@@ -62,13 +75,17 @@ impl Journal {
 
     pub(super) fn reindex(&mut self, run: &Run, before: Option<Status>, now: Option<Status>) {
         let (id, request) = (&run.id.0.as_bytes()[..], &run.request);
-        let key_for = |status| match status {
-            Status::Queued => Some(queue_key(&request.target, id)),
-            Status::Running => Some(Space::Active.key(&[id])),
-            _ => None,
+        let keys_for = |status| {
+            let queue = (status == Status::Queued).then(|| queue_key(&request.target, id));
+            queue.into_iter().chain(of_status(status).map(|list| [&list, id].concat()))
         };
-        before.and_then(key_for).into_iter().for_each(|key| self.pages.delete(key));
-        now.and_then(key_for).into_iter().for_each(|key| self.pages.put(key, []));
+        before.into_iter().flat_map(keys_for).for_each(|key| self.pages.delete(key));
+        now.into_iter().flat_map(keys_for).for_each(|key| self.pages.put(key, []));
+        match (before, now) {
+            (None, _) => self.pages.put([&of_target(&request.target), id].concat(), []),
+            (_, None) => self.pages.delete([&of_target(&request.target), id].concat()),
+            _ => {}
+        }
         match now {
             Some(now) => {
                 self.pages.put(Space::Summary.key(&[id]), text::json(&(now, &request.target)))
@@ -150,6 +167,24 @@ impl Journal {
             let (key, value) = entry?;
             let (status, target) = decode("a run's summary", &value)?;
             Ok((run_at_end(&key)?, status, target))
+        }))
+    }
+
+    /// As `summaries`, for the runs before `end` among which are all with this status and target.
+    pub fn candidates(
+        &self,
+        status: Option<Status>,
+        target: Option<&str>,
+        end: u128,
+    ) -> Result<impl Iterator<Item = Result<(RunId, Status, Id)>>> {
+        let list = status.and_then(of_status).or(target.map(of_target));
+        let list = list.unwrap_or(Space::Summary.key(&[]));
+        let end = [&list[..], &end.to_be_bytes()].concat();
+        Ok(self.pages.scan_back(list..end)?.filter_map(|entry| {
+            let found = entry
+                .and_then(|(key, _)| run_at_end(&key))
+                .and_then(|id| Ok(self.summary(id)?.map(|(status, target)| (id, status, target))));
+            found.transpose()
         }))
     }
 

@@ -77,6 +77,8 @@ enum Space {
     Litter = b'X',
     /// The receipt of a delivery → its key.
     Underway = b'W',
+    /// A status that few runs have, or a target, then a run → nothing.
+    Facet = b'f',
     /// Run → its records, one a line.
     Facts = b'j',
     /// The digest of a goal, key or receipt → run.

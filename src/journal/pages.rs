@@ -56,6 +56,11 @@ impl Pages {
         !self.open.is_empty() || self.fault.borrow().is_some()
     }
 
+    /// Whether the store itself is at fault, and not what was read from it.
+    pub fn has_failed(&self) -> bool {
+        self.store.is_err() || self.fault.borrow().is_some()
+    }
+
     /// Hands over the writes so far. The previous batch must be on disk by now.
     pub fn seal(&mut self) -> Result<(Store, Arc<Batch>)> {
         self.sealed = Arc::new(std::mem::take(&mut self.open));

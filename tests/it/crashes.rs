@@ -256,6 +256,7 @@ fn a_damaged_record_names_its_run_and_keeps_no_other_run_down() {
         project.release("b");
         let daemon = project.serve(&[]);
         assert_eq!(daemon.settled(&other)["output"], "c(b(a(two)))");
+        assert_eq!(daemon.runs().len(), 1);
         let said = project.run(&["show", id_of(&broken)]).stderr;
         assert_has(&*said, "STORE_FAILED");
         assert_has(said, &format!("run {}", id_of(&broken)));

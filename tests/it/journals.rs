@@ -194,3 +194,28 @@ fn a_finished_run_is_pruned_and_frees_its_key_while_a_waiting_one_stays() {
         assert_eq!(daemon.settled(&waiting)["output"], "stays");
     });
 }
+
+#[test]
+fn a_list_is_filtered_by_status_and_target_as_runs_move_and_across_pages() {
+    in_every_mode(|flags| {
+        let project = Project::new(
+            "agents: [{id: a, command: cat, approval: true}, {id: ab, command: cat, approval: true}]",
+        );
+        let daemon = project.serve(flags);
+        let runs = ["a", "ab", "a", "ab", "a"].into_iter().zip(0..);
+        let runs: Vec<_> = runs.map(|(target, at)| daemon.fire(target, &at.to_string())).collect();
+        for (at, approve) in [(0, true), (1, false), (2, false)] {
+            decide(&daemon, &runs[at], "d1", approve);
+            daemon.settled(&runs[at]);
+        }
+        let goals = |query: &str| {
+            crate::memory::each(&daemon.get(&format!("/v1/runs?{query}"))["runs"], "goal")
+        };
+        assert_eq!(goals("status=waiting"), json!(["4", "3"]));
+        assert_eq!(goals("status=failed&target=a"), json!(["2"]));
+        assert_eq!(goals("status=completed"), json!(["0"]));
+        assert_eq!(goals("target=a"), json!(["4", "2", "0"]));
+        assert_eq!(goals(&format!("target=a&limit=1&before={}", id_of(&runs[4]))), json!(["2"]));
+        assert_eq!(goals("status=running"), json!([]));
+    });
+}

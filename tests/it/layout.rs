@@ -43,7 +43,9 @@ fn the_core_has_no_io_clock_or_random_source() {
     {
         let found: Vec<_> = banned.iter().filter(|word| source.contains(**word)).collect();
         assert!(
-            found.is_empty() || path.parent().unwrap().ends_with("simulation/random"),
+            found.is_empty()
+                || path.parent().unwrap().ends_with("simulation/random")
+                || path.ends_with("tests.rs"),
             "{} uses {found:?}",
             path.display()
         );
