@@ -28,7 +28,13 @@ pub(super) async fn receive(
         return Err(Code::NotFound.because("there is no such incoming webhook"));
     };
     let accepted = accept(&engine, &webhook, scheme, &headers, body).await;
-    accepted.inspect_err(|why| tracing::warn!(webhook = name, "refused: {:?}", why.to_string()))
+    accepted.inspect_err(|why| {
+        tracing::warn!(
+            webhook = name,
+            "refused: {:?}",
+            engine.secrets().scrub_excerpts(&why.to_string())
+        )
+    })
 }
 
 async fn accept(

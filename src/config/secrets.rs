@@ -7,6 +7,7 @@ use crate::digest::Digest;
 use crate::failure::{Code, Result};
 use regex::{Captures, Regex};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{LazyLock, RwLock};
@@ -328,6 +329,28 @@ impl Secrets {
             (text.len().saturating_sub(longest)..text.len()).find(begins_one).unwrap_or(text.len()),
         );
         text
+    }
+
+    /// Also drops what is left of a secret where a quotation was cut short with `…`.
+    pub fn scrub_excerpts(&self, text: &str) -> String {
+        let text = self.scrub(text);
+        let part = |part: &str| match part.strip_suffix('…') {
+            Some(cut) => self.release(&mut cut.to_owned()) + "…",
+            None => part.to_owned(),
+        };
+        text.split_inclusive('…').map(part).collect()
+    }
+
+    /// Text by text, since in written JSON a secret's quotes and backslashes are escaped.
+    pub fn scrub_json(&self, value: Value) -> Value {
+        let field =
+            |(name, value): (String, _)| (self.scrub(&name).into_owned(), self.scrub_json(value));
+        match value {
+            Value::String(text) => self.scrub(&text).into(),
+            Value::Array(items) => items.into_iter().map(|item| self.scrub_json(item)).collect(),
+            Value::Object(fields) => fields.into_iter().map(field).collect(),
+            other => other,
+        }
     }
 
     pub fn scrub<'a>(&self, text: &'a str) -> Cow<'a, str> {

@@ -111,7 +111,7 @@ impl Engine {
         payload: &[u8],
         why: &Failure,
     ) -> Result<()> {
-        tracing::warn!(subject, "rejected: {:?}", why.to_string());
+        tracing::warn!(subject, "rejected: {:?}", self.secrets().scrub_excerpts(&why.to_string()));
         let payload =
             json!({"subject": subject, "error": why, "payload": String::from_utf8_lossy(payload)})
                 .to_string();

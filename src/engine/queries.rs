@@ -101,7 +101,12 @@ impl Engine {
 
     /// The run as a test file.
     pub async fn record(&self, id: RunId) -> Result<serde_json::Value> {
-        self.transact(|core| core.peek(id, |core, run| run.as_test(&core.policy))?).await
+        // Without a daemon, the files and their secrets may not have been read yet.
+        self.refresh().await;
+        self.transact(|core| {
+            core.peek(id, |core, run| run.as_test(&core.policy, self.secrets()))?
+        })
+        .await
     }
 
     /// Newest first, and where the next page begins.
@@ -230,6 +235,11 @@ impl Engine {
             answer.as_ref().map_or(0, String::len),
             crate::limits::PAYLOAD_BYTES,
         )?;
+        if answer.is_some() {
+            // The files say what is secret.
+            self.refresh().await;
+        }
+        let answer = answer.map(|answer| self.secrets().scrub(&answer).into_owned());
         let choose = |run: &Run| {
             let pending = || run.state.decisions.values().map(|decision| decision.id);
             let found =

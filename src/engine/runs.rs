@@ -180,9 +180,9 @@ impl Core {
                 Fact::Received(receipt) => self.journal.name(*receipt, id),
                 Fact::Inherited(_) => self.journal.name(super::admission::last_fired(), id),
                 _ if !self.is_author() => {}
-                Fact::Warned(warning) => tracing::warn!(run = %id, "{warning:?}"),
+                Fact::Warned(warning) => tracing::warn!(run = %id, "{:?}", self.for_log(warning)),
                 Fact::Asked(decision) => {
-                    tracing::warn!(run = %id, decision = %decision.id, "{:?}", decision.message)
+                    tracing::warn!(run = %id, decision = %decision.id, "{:?}", self.for_log(&decision.message))
                 }
                 _ => {}
             }
@@ -216,7 +216,7 @@ impl Core {
                 }
                 None => self.schedule(Clock::Ended, run.state.active_at, Chore::Run(id)),
             }
-            let error = run.state.error.as_ref().map(|error| error.to_string());
+            let error = run.state.error.as_ref().map(|error| self.for_log(error));
             if self.is_author() {
                 tracing::info!(run = %id, %target, error, "{status}");
             }
@@ -236,6 +236,11 @@ impl Core {
         if status.has_ended() {
             self.watchers.remove(&id);
         }
+    }
+
+    /// What a run says may quote its goal or its input, which are stored as they were given.
+    pub(super) fn for_log(&self, said: &impl ToString) -> String {
+        self.engine().secrets().scrub_excerpts(&said.to_string())
     }
 
     pub(super) fn answer(&mut self, run: &Run, prompts: bool) -> Answer {

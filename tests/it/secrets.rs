@@ -71,3 +71,42 @@ fn the_mark_of_a_secret_is_not_written_over_the_secret() {
     );
     assert_eq!(project.read("workspace/env"), "KEY=open-sesame\nN=3\n");
 }
+
+#[test]
+fn a_secret_that_a_person_types_reaches_the_agent_but_no_recorded_test_answer_or_log() {
+    const KEY: &str = "sesame-\"key\"-of-the-shop";
+    let project = Project::new(
+        "providers: {shop: {kind: openai, base_url: 'http://127.0.0.1:1', api_key: '${ONE}'}}
+agents:
+  - {id: a, command: [tee, given], prompt: '{{ goal }}'}
+  - {id: b, depends_on: [a], for_each: input.items, workflow: inner}
+  - {id: c, command: cat, approval: true}
+workflows: [{id: inner, entry_point: c}]",
+    );
+    let project = project.env("ONE", KEY).env("LATTICE_TOKEN", "sesame-token");
+    // A test's name, and the item that a decision quotes, are cut in the middle of a secret.
+    let goal = format!("{} {KEY}", "x".repeat(48));
+    let item = format!("sesame-token {} sesame-token", "x".repeat(35));
+    let input = json!({"items": [item], "key": KEY, "sesame-token": 1}).to_string();
+    for has_daemon in [false, true] {
+        let daemon = has_daemon.then(|| project.serve(&[]));
+        project.run(&["fire", "a", &goal, "--input", &input, "--fresh"]).expect(3);
+        assert_has(project.read("given"), KEY);
+        let run = project.json(&["reject", "last", "--answer", &format!("{KEY} sesame-token")], 1);
+        assert_has(run["error"]["message"].clone(), "[secret] [secret]");
+        let test = project.run(&["test", "--record", "last"]).expect(0);
+        assert!(
+            !test.stdout.contains("sesame") && test.stderr.is_empty(),
+            "{}{}",
+            test.stdout,
+            test.stderr
+        );
+        if let Some(daemon) = daemon {
+            wait_until("the run's end in the log", || {
+                daemon.process.stderr().contains("rejected it")
+            });
+            assert_has(daemon.process.stderr(), &format!("[secret] {} …", "x".repeat(35)));
+            assert!(!daemon.process.stderr().contains("sesame"));
+        }
+    }
+}

@@ -1,6 +1,6 @@
 //! Writes a run out as a test. It is read from the steps, which also hold what earlier attempts did.
 
-use crate::config::{Builtin, FixedAction, Point, Policy};
+use crate::config::{Builtin, FixedAction, Point, Policy, Secrets};
 use crate::failure::{Code, Result};
 use crate::run::brief::Brief;
 use crate::run::grants::Implementation;
@@ -130,8 +130,9 @@ impl Recorder<'_> {
 }
 
 impl Run {
-    /// A test file in which the world does what it did in this run.
-    pub fn as_test(&self, policy: &Policy) -> Result<Value> {
+    /// A test file in which the world does what it did in this run. It is meant to be shared, so
+    /// it has none of the secrets that a goal, an input or an event brought into the run.
+    pub fn as_test(&self, policy: &Policy, secrets: &Secrets) -> Result<Value> {
         let (request, state) = (&self.request, &self.state);
         if !state.status.is_settled() || state.status == Status::Cancelled {
             let message = format!(
@@ -157,7 +158,9 @@ impl Run {
                 Recorder { run: self, policy, replies: Vec::new(), decisions: Vec::new() };
             recorder.admission(id);
             self[id].conversation.iter().for_each(|talk| recorder.conversation(id, talk));
-            let name = self.names(id).into_iter().rfind(|name| bearers[name] == 1);
+            // A title that was cut from the goal may end in half a secret, which nothing would find.
+            let name =
+                self.names(id).into_iter().rfind(|name| bearers[name] == 1 && !name.contains('…'));
             let name = name.unwrap_or_else(|| self.path(id, true));
             for (lists, more) in
                 [(&mut replies, recorder.replies), (&mut decisions, recorder.decisions)]
@@ -190,10 +193,10 @@ impl Run {
             "nodes": nodes.collect::<Map<_, _>>(),
         });
         let test = json!({
-            "name": excerpt(&request.goal, 60), "fire": request.target, "goal": request.goal,
+            "name": excerpt(&secrets.scrub(&request.goal), 60), "fire": request.target, "goal": request.goal,
             "input": request.input, "mode": request.mode,
             "replies": replies, "decisions": decisions, "events": events, "expect": tidy(expect),
         });
-        Ok(json!({"tests": [tidy(test)]}))
+        Ok(json!({"tests": [secrets.scrub_json(tidy(test))]}))
     }
 }
