@@ -214,6 +214,37 @@ fn a_run_of_many_steps_or_a_huge_output_puts_little_on_the_page() {
 }
 
 #[test]
+fn a_tree_of_200_nodes_opens_legibly_on_what_waits_and_its_goal_reads_as_it_runs() {
+    let nodes = (1..200).map(|at: usize| {
+        let (parent, rest) =
+            (at.saturating_sub(4) / 3, if at == 199 { "approval: true" } else { "" });
+        format!("\n  - {{id: n{at}, depends_on: [n{parent}], command: 'true', {rest}}}")
+    });
+    let project = Project::new(&format!(
+        "agents:\n  - {{id: n0, command: cat}}{}",
+        nodes.collect::<String>()
+    ));
+    let daemon = project.serve(&[]);
+    daemon.fire("n0", "pay \u{202e}001");
+    let browser = signed_in(&project);
+    for (place, page) in [("", ".stage"), ("runs/last", ".run")] {
+        go(&browser, &daemon, place);
+        browser.see(&format!("{page} .card.waiting"), "n199");
+        let letters = "document.querySelector('.card b').getBoundingClientRect().height";
+        assert!(browser.evaluate(letters).as_f64().unwrap() >= 11.0);
+        browser.see(".remark", "of 200 in sight");
+        browser.click("[title=Fit]", "");
+        wait_until("every card", || browser.count(".card") == 200);
+    }
+    for (place, selector) in [("inbox", ".decision header a"), ("runs", "td"), ("", ".recent")] {
+        go(&browser, &daemon, place);
+        browser.see(selector, "pay \\u{202e}001");
+        assert_eq!(browser.evaluate("document.body.textContent.includes('\\u202e')"), false);
+    }
+    assert_eq!(json!(browser.errors()), json!([]));
+}
+
+#[test]
 fn open_hands_the_browser_a_private_file_whose_link_works_once_and_holds_no_token() {
     let project = Project::new(ECHO);
     assert_has(project.run(&["open"]).expect(1).stderr, "start one with `lattice serve`");

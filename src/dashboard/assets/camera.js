@@ -3,10 +3,12 @@
 /** @import { Area } from "./picture.js" */
 
 const MARGIN = 32;
+/** A picture that would have to be smaller than the first to fit opens at the second. */
+const [LEAST_LEGIBLE, LEGIBLE] = [0.4, 0.5];
 
 /** @param {HTMLElement} port @param {() => void} moved */
 export function camera(port, moved) {
-  const view = { x: 0, y: 0, zoom: 1, isSteered: false, wasDragged: false };
+  const view = { x: 0, y: 0, zoom: 1, isSteered: false, isPart: false, wasDragged: false };
 
   /** @param {number} dx @param {number} dy */
   function pan(dx, dy) {
@@ -29,7 +31,28 @@ export function camera(port, moved) {
     view.x = (across - width * view.zoom) / 2;
     view.y = (down - height * view.zoom + MARGIN / 2) / 2;
     view.isSteered = false;
+    view.isPart = false;
     moved();
+  }
+
+  /**
+   * All of the picture if it can then be read, or else the part around `focus`.
+   * @param {{width: number, height: number}} whole @param {Area | undefined} focus
+   */
+  function frame(whole, focus) {
+    fit(whole);
+    if (view.zoom >= LEAST_LEGIBLE || !focus) return;
+    /** No edge of the picture comes further in than it must.
+     * @param {number} middle @param {number} length @param {number} room */
+    function around(middle, length, room) {
+      const spare = room - length * LEGIBLE;
+      if (spare >= 0) return spare / 2;
+      return Math.min(2 * MARGIN, Math.max(spare - MARGIN, room / 2 - middle * LEGIBLE));
+    }
+    view.x = around(focus.x + focus.width / 2, whole.width, port.clientWidth);
+    view.y = around(focus.y + focus.height / 2, whole.height, port.clientHeight);
+    view.zoom = LEGIBLE;
+    view.isPart = true;
   }
 
   /** What the port shows, in the picture's units. @returns {Area} */
@@ -90,5 +113,5 @@ export function camera(port, moved) {
     else zoomAt(Math.exp(-turn / 500), event);
   }
   port.addEventListener("wheel", onWheel, { passive: false });
-  return { view, pan, zoom, fit, seen, reveal };
+  return { view, pan, zoom, fit, frame, seen, reveal };
 }

@@ -76,7 +76,7 @@ export function canvas(signal, onSelect, opensAtFirst) {
   let selected;
   /** @type {Map<string, boolean>} */
   const opened = new Map();
-  let [turn, isDue] = [0, false];
+  let [turn, isDue, wantsAll, focus] = [0, false, false, ""];
 
   const [frames, cards] = [h("div"), h("div")];
   const [blocks, lines, tiles] = [svg("g", {}), svg("g", {}), svg("g", {})];
@@ -108,6 +108,24 @@ export function canvas(signal, onSelect, opensAtFirst) {
   });
   const chosen = () => picture.cards.find(({ box }) => box.key === selected);
 
+  /** A large graph opens on what needs a person, and otherwise stays where it first opened. */
+  function frame() {
+    if (wantsAll) return eye.fit(picture);
+    const closed = picture.cards.filter((card) => !card.isOpen);
+    /** @param {string} status */
+    const first = (status) => closed.find(({ box }) => box.status === status);
+    const urgent = selected ? undefined : (first("waiting") ?? first("failed"));
+    const card =
+      urgent ?? closed.find(({ box }) => box.key === focus) ?? first("running") ?? closed[0];
+    focus = card?.box.key ?? "";
+    eye.frame(picture, card);
+  }
+
+  function fit() {
+    wantsAll = true;
+    eye.fit(picture);
+  }
+
   function drawCards() {
     isDue = false;
     const [{ x, y, zoom }, seen] = [eye.view, eye.seen()];
@@ -123,6 +141,9 @@ export function canvas(signal, onSelect, opensAtFirst) {
         card.y < seen.y + seen.height &&
         seen.y < card.y + card.height,
     );
+    const part = `${count(inSight.length)} of ${count(picture.cards.length)} in sight. Drag for more.`;
+    const tangle = "Too many arrows to draw. Select a node to see its own.";
+    remark.textContent = picture.isTangled ? tangle : eye.view.isPart ? part : "";
     const isCrowded = inSight.length > MOST_CARDS;
     tiles.classList.toggle("unseen", !isCrowded);
     /** @param {boolean} isOpen @returns {[string, () => Element][]} */
@@ -167,9 +188,6 @@ export function canvas(signal, onSelect, opensAtFirst) {
         svg("path", { class: `tiles ${status}`, d: all.map(outline).join("") }),
       ),
     );
-    remark.textContent = picture.isTangled
-      ? "Too many arrows to draw. Select a node to see its own."
-      : "";
     drawCards();
   }
 
@@ -182,7 +200,7 @@ export function canvas(signal, onSelect, opensAtFirst) {
     );
     if (own !== turn) return;
     picture = composed;
-    if (!eye.view.isSteered) eye.fit(picture);
+    if (!eye.view.isSteered) frame();
     draw();
   }
 
@@ -199,7 +217,7 @@ export function canvas(signal, onSelect, opensAtFirst) {
     opened.set(card.box.key, !card.isOpen);
     await update();
     const moved = picture.cards.find(({ box }) => box.key === card.box.key);
-    if (moved && eye.view.isSteered) eye.reveal(moved);
+    if (moved && (eye.view.isSteered || eye.view.isPart)) eye.reveal(moved);
   }
 
   /** Tiles are no elements, so a card is found by its place. @param {MouseEvent} event */
@@ -223,7 +241,7 @@ export function canvas(signal, onSelect, opensAtFirst) {
     "+": () => eye.zoom(1.3),
     "=": () => eye.zoom(1.3),
     "-": () => eye.zoom(1 / 1.3),
-    0: () => eye.fit(picture),
+    0: fit,
     Enter: () => toggle(chosen()),
     Escape: () => choose(undefined),
   };
@@ -251,7 +269,7 @@ export function canvas(signal, onSelect, opensAtFirst) {
     choose(next);
   };
 
-  const watcher = new ResizeObserver(() => (eye.view.isSteered ? drawCards() : eye.fit(picture)));
+  const watcher = new ResizeObserver(() => (eye.view.isSteered ? drawCards() : frame()));
   watcher.observe(port);
   signal.addEventListener("abort", () => watcher.disconnect());
   const controls = h(
@@ -259,7 +277,7 @@ export function canvas(signal, onSelect, opensAtFirst) {
     "controls",
     iconButton("minus", "Zoom out", () => keys["-"]?.()),
     iconButton("plus", "Zoom in", () => keys["+"]?.()),
-    iconButton("fit", "Fit", () => eye.fit(picture)),
+    iconButton("fit", "Fit", fit),
   );
   return {
     element: h("div", "canvas", h("div", "tools", find, remark, controls), port),

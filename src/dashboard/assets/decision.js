@@ -3,7 +3,7 @@ import { button, fold, h, toast } from "./dom.js";
 import { moment } from "./format.js";
 import { icon } from "./icons.js";
 import { changed } from "./pulse.js";
-import { fields, text, visible, worded } from "./text.js";
+import { fields, text, worded } from "./text.js";
 
 /** @import { Decision } from "./api.js" */
 /** @import { Child } from "./dom.js" */
@@ -31,13 +31,13 @@ function planOf({ kind, content }) {
         tools?.length && `with ${tools.join(", ")}`,
         command && `runs ${JSON.stringify(command)}`,
       ];
-      const name = h("div", {}, h("code", "name", id), " ", h("b", {}, visible(title)));
+      const name = h("div", {}, h("code", "name", id), " ", h("b", {}, title));
       return h(
         "li",
         {},
         name,
-        h("p", {}, visible(description)),
-        h("small", {}, visible(terms.filter(Boolean).join(" · "))),
+        h("p", {}, description),
+        h("small", {}, terms.filter(Boolean).join(" · ")),
       );
     },
   );
@@ -69,7 +69,7 @@ export function decisionCard(run, decision, context) {
     "article",
     "decision waiting",
     h("header", {}, h("span", "badge", icon("waiting"), title), h("b", {}, asker), context),
-    h("p", "question", ...(isQuestion ? [visible(decision.message)] : worded(decision.message))),
+    h("p", "question", ...(isQuestion ? [decision.message] : worded(decision.message))),
     !isQuestion && decision.content !== null && (planOf(decision) ?? fields(decision.content)),
     decision.deadline &&
       h("p", "muted", `Unanswered, it is rejected on ${moment(decision.deadline)}.`),

@@ -1,6 +1,14 @@
-// Elements are only ever built from these, which take strings as text and never as HTML.
+// Elements are only ever built from these, which take strings as text and never as HTML, and
+// spell out the characters that would deceive a reader.
 
 /** @typedef {Node | string | false | null | undefined} Child */
+
+/** Characters that are invisible, or that make text read in another order than it runs in. */
+const DECEPTIVE = /[^\P{Cc}\t\n\r]|[\u202a-\u202e\u2066-\u2069]/gu;
+
+/** @param {string} text */
+export const visible = (text) =>
+  text.replace(DECEPTIVE, (found) => `\\u{${found.codePointAt(0)?.toString(16)}}`);
 
 /**
  * @template {keyof HTMLElementTagNameMap} Tag
@@ -11,6 +19,7 @@
 export function h(tag, properties = {}, ...children) {
   const element = document.createElement(tag);
   Object.assign(element, typeof properties === "string" ? { className: properties } : properties);
+  if (element.title) element.title = visible(element.title);
   fill(element, children);
   return element;
 }
@@ -18,7 +27,8 @@ export function h(tag, properties = {}, ...children) {
 /** @param {Element} parent @param {Child[]} children */
 export function fill(parent, children) {
   const all = document.createDocumentFragment();
-  for (const child of children) if (child) all.append(child);
+  for (const child of children)
+    if (child) all.append(typeof child === "string" ? visible(child) : child);
   parent.replaceChildren(all);
 }
 

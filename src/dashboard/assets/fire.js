@@ -88,7 +88,7 @@ export function fireDialog(given) {
     event.preventDefault();
     if (submit.ariaBusy) return;
     submit.ariaBusy = "true";
-    error.textContent = await fire().then(() => "", messageOf);
+    fill(error, [await fire().then(() => "", messageOf)]);
     submit.ariaBusy = null;
   };
   form.onkeydown = (event) => {

@@ -10,7 +10,6 @@ import { here, link, note } from "./place.js";
 import { poll, pulse, versionOf } from "./pulse.js";
 import { glance } from "./runs.js";
 import { boxOf, loadTree } from "./steps.js";
-import { visible } from "./text.js";
 
 /** @import { Found, Glance } from "./api.js" */
 /** @import { Box, Graph } from "./picture.js" */
@@ -95,7 +94,7 @@ const recentRun = ({ id, status, target, goal, from }) =>
     icon(status),
     h("b", {}, target),
     h("small", {}, ago(from)),
-    h("span", {}, visible(goal)),
+    h("span", {}, goal),
   );
 
 /** @param {AbortSignal} signal */

@@ -3,7 +3,7 @@
 import { cache, getExactly, post } from "./api.js";
 import { canvas } from "./canvas.js";
 import { decisionCard } from "./decision.js";
-import { button, dialog, fill, h, section, show, sync } from "./dom.js";
+import { button, dialog, fill, h, section, show, sync, visible } from "./dom.js";
 import { fireDialog } from "./fire.js";
 import { count, moment } from "./format.js";
 import { badge, blank, icon, iconButton } from "./icons.js";
@@ -12,7 +12,7 @@ import { changed, poll, versionOf } from "./pulse.js";
 import { figures, spending, stepDetails } from "./step.js";
 import { ancestors, graphOf, loadTree } from "./steps.js";
 import { stream } from "./stream.js";
-import { copy, failure, textSection, visible } from "./text.js";
+import { copy, failure, textSection } from "./text.js";
 import { timeline } from "./timeline.js";
 
 /** @import { Glance, Texts } from "./api.js" */
@@ -71,7 +71,7 @@ const overview = (texts, culprits) =>
     {},
     failure(texts.error),
     culprits,
-    ...texts.warnings.slice(0, 20).map((warning) => h("div", "notice waiting", visible(warning))),
+    ...texts.warnings.slice(0, 20).map((warning) => h("div", "notice waiting", warning)),
     textSection("Output", texts.output),
     textSection("Goal", texts.goal),
     textSection("Input", texts.input),

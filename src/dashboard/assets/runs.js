@@ -5,7 +5,6 @@ import { ago, cost, count, elapsed, moment, shortId, tokens } from "./format.js"
 import { badge, blank, icon } from "./icons.js";
 import { here, link, note } from "./place.js";
 import { poll, pulse, versionOf } from "./pulse.js";
-import { visible } from "./text.js";
 
 /** @import { Found, Glance, Listed } from "./api.js" */
 
@@ -64,8 +63,7 @@ function update([id, status], run) {
       ),
     null,
     run &&
-      (() =>
-        h("span", {}, run.event && h("span", "chip", icon("event"), run.event), visible(run.goal))),
+      (() => h("span", {}, run.event && h("span", "chip", icon("event"), run.event), run.goal)),
     run && `${count(run.done)} / ${count(run.nodes)}`,
     run && (() => h("span", { title: moment(run.from) }, ago(run.from))),
     run && elapsed(run),

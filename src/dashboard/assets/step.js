@@ -3,7 +3,7 @@
 import { fold, h, section, styled } from "./dom.js";
 import { cost, count, elapsed, tokens } from "./format.js";
 import { icon } from "./icons.js";
-import { failure, fields, text, textSection, visible } from "./text.js";
+import { failure, fields, text, textSection } from "./text.js";
 import { describe } from "./timeline.js";
 
 /** @import { Failure, Usage } from "./api.js" */
@@ -39,7 +39,7 @@ export const spending = (times, usage) => [
 
 /** @param {ToolCall} call */
 const toolCall = ({ name, arguments: given, result }) =>
-  fold([h("b", {}, visible(name)), h("code", {}, visible(given.slice(0, 200)))], () => [
+  fold([h("b", {}, name), h("code", {}, given.slice(0, 200))], () => [
     h("h4", {}, "Arguments"),
     text(given, ""),
     h("h4", {}, "Result"),
@@ -93,7 +93,7 @@ export function stepDetails(step, texts) {
       "li",
       span.failed ? "spoilt" : "",
       h("i", `span-${span.kind}`),
-      h("span", {}, visible(describe(span))),
+      h("span", {}, describe(span)),
       h("span", "muted", span.to === null ? "under way" : elapsed(span)),
     ),
   );
@@ -104,7 +104,7 @@ export function stepDetails(step, texts) {
     textSection("Output", output),
     textSection("Task", texts.description),
     textSection("Item", texts.item),
-    route && section("Route", h("p", {}, h("span", "chip", route[0]), visible(route[1]))),
+    route && section("Route", h("p", {}, h("span", "chip", route[0]), route[1])),
     verdicts.length > 0 && section("Verdicts", h("ul", "turns", ...verdicts.map(verdict))),
     texts.bids.length > 0 && bids(texts.bids, step.detail),
     turns.length > 0 && section("Conversation", h("ol", "turns", ...turns.map(turn))),

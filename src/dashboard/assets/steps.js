@@ -2,7 +2,6 @@
 
 import { get } from "./api.js";
 import { count, elapsed, tokens } from "./format.js";
-import { visible } from "./text.js";
 
 /** @import { Glance, Usage } from "./api.js" */
 /** @import { Box, Graph } from "./picture.js" */
@@ -29,8 +28,6 @@ export async function loadTree(id) {
     for (const span of row.spans) span.to ??= to;
     return {
       ...row,
-      name: visible(row.name),
-      detail: visible(row.detail),
       to,
       at,
       children: [],

@@ -7,18 +7,9 @@ import { iconButton } from "./icons.js";
 /** A browser takes seconds to lay out megabytes, so a text is shown this much at a time. */
 const PIECE = 20_000;
 
-/** Characters that are invisible, or that make text read in another order than it runs in. */
-const DECEPTIVE = /[^\P{Cc}\t\n\r]|[\u202a-\u202e\u2066-\u2069]/gu;
-
-/** @param {string} text */
-export const visible = (text) =>
-  text.replace(DECEPTIVE, (found) => `\\u{${found.codePointAt(0)?.toString(16)}}`);
-
 /** One of the daemon's messages, with its `names` set as code. @param {string} message */
 export const worded = (message) =>
-  visible(message)
-    .split(/`([^`\n]{1,200})`/)
-    .map((part, at) => (at % 2 ? h("code", "name", part) : part));
+  message.split(/`([^`\n]{1,200})`/).map((part, at) => (at % 2 ? h("code", "name", part) : part));
 
 /** @param {unknown} value */
 const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
@@ -46,7 +37,7 @@ export function text(value, look = typeof value === "string" ? "prose" : "") {
   function extend() {
     const next = shown + PIECE * (shown ? 5 : 1);
     const end = next + Number((whole.codePointAt(next - 1) ?? 0) > 0xffff);
-    body.append(h("div", {}, visible(whole.slice(shown, end))));
+    body.append(h("div", {}, whole.slice(shown, end)));
     shown = end;
     more.hidden = shown >= whole.length;
     more.textContent = `Show more (${count(whole.length - shown)} characters left)`;
@@ -74,8 +65,8 @@ export function fields(value) {
     // A fingerprint only ties an approval to the definition that was shown.
     if (name === "fingerprint" || part === null || line === "[]" || line === "") return [];
     const isShort = line.length < 60 && !line.includes("\n");
-    const shown = isShort ? h("code", {}, visible(line)) : text(part);
-    return h("div", isShort ? "short" : "", h("dt", {}, visible(name)), h("dd", {}, shown));
+    const shown = isShort ? h("code", {}, line) : text(part);
+    return h("div", isShort ? "short" : "", h("dt", {}, name), h("dd", {}, shown));
   });
   return h("dl", "fields", ...rows);
 }
