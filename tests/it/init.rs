@@ -54,6 +54,21 @@ fn the_tutorials_workflow_passes_its_test_and_a_crash_names_the_step_that_it_say
 }
 
 #[test]
+fn the_tutorial_can_follow_the_readme() {
+    let (readme, tutorial) =
+        (include_str!("../../README.md"), include_str!("../../docs/tutorial.md"));
+    let part =
+        |page: &'static str, from, to| page.split_once(from).unwrap().1.split_once(to).unwrap().0;
+    assert_ne!(part(readme, "mkdir ", " "), part(tutorial, "mkdir ", " "));
+    let project = empty();
+    project.run(&["init"]).expect(0);
+    project.run(&["init", "team"]).expect(0);
+    project.write("workflows/yell.yaml", part(readme, "<<'END'\n", "END\n"));
+    project.write("workflows/announce.yaml", part(tutorial, "```yaml\n", "```"));
+    project.run(&["check"]).expect(0);
+}
+
+#[test]
 fn init_never_overwrites() {
     let project = empty();
     project.run(&["-C", "new/folder", "init"]).expect(0);
