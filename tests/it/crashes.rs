@@ -14,24 +14,6 @@ fn kill_fire_in(project: &Project, step: &str) {
 }
 
 #[test]
-fn a_killed_daemon_resumes_unasked_and_repeats_only_the_idempotent_call() {
-    in_every_mode(|flags| {
-        let project = Project::new(CHAIN).with_steps();
-        project.hold("b");
-        let daemon = project.serve(flags);
-        let run = daemon.submit("a", "go");
-        project.wait_for_calls("b", 1);
-        daemon.kill();
-        project.release("b");
-        let run = project.serve(flags).settled(&run);
-        assert_eq!((&run["output"], &run["resumed"]), (&json!("c(b(a(go)))"), &json!(true)));
-        assert_eq!(project.calls(["a", "b", "c"]), [1, 2, 1]);
-        let keys = project.read("calls-b");
-        assert_eq!(keys.lines().next(), keys.lines().last());
-    });
-}
-
-#[test]
 fn a_killed_fire_goes_on_when_fired_again_and_no_other_goal_moves_it() {
     let project = Project::new(CHAIN).with_steps();
     kill_fire_in(&project, "b");

@@ -27,6 +27,8 @@ fn a_killed_run_ends_on_its_own_definition_and_repeats_only_the_idempotent_call(
         let run = project.serve(flags).settled(&run);
         assert_eq!((&run["output"], &run["resumed"]), (&json!("c(b(a(go)))"), &json!(true)));
         assert_eq!(project.calls(["a", "b", "c"]), [1, 2, 1]);
+        let keys = project.read("calls-b");
+        assert_eq!(keys.lines().next(), keys.lines().last());
     });
 }
 
