@@ -1,9 +1,10 @@
 //! Small operations on users' text.
 
+use regex::Regex;
 use serde::Serialize;
 use std::borrow::Cow;
 use std::fmt::Display;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 /// Shared, since one output is held by its step, its conversation and the calls that it feeds.
 pub type Text = Arc<str>;
@@ -29,17 +30,39 @@ pub fn excerpt(text: &str, limit: usize) -> String {
     line.into_iter().collect()
 }
 
-/// Spells out the control characters that a terminal would obey.
+/// A control character, or a mark that reorders text.
+pub fn is_obeyed(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Spells out the characters that a terminal would obey: what a person approves must read as it runs.
 pub fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for character in text.replace("\r\n", "\n").chars() {
-        if character.is_control() && !matches!(character, '\n' | '\t') {
+        if is_obeyed(character) && !matches!(character, '\n' | '\t') {
             safe.extend(character.escape_default());
         } else {
             safe.push(character);
         }
     }
     safe
+}
+
+/// The words of a server's error page, which may be cut short. Any other text is left as it is.
+pub fn without_markup(body: &str) -> Cow<'_, str> {
+    static MARKUP: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?s)<(?i-u:style|script).*?(?:</(?i-u:style|script)>|$)|<[^>]*>?|&nbsp;")
+            .expect("a fixed pattern")
+    });
+    let start =
+        beginning(body.trim_start_matches(['\u{feff}', ' ', '\r', '\n', '\t']), 16).to_lowercase();
+    if !["<!doctype html", "<html", "<head", "<body", "<h1"]
+        .iter()
+        .any(|tag| start.starts_with(tag))
+    {
+        return body.into();
+    }
+    MARKUP.replace_all(body, " ").split_whitespace().collect::<Vec<_>>().join(" ").into()
 }
 
 /// Appends `body` under a heading.

@@ -1,12 +1,12 @@
 //! Puts a decision to the person at the terminal.
 
+use super::render::particulars;
 use super::screen::is_in_front;
 use super::styled::{BOLD, DIM, Line, PLAIN, Surface, mark, span};
 use super::view::{Decision, Time};
 use crate::run::{DecisionKind, Status};
 use console::Term;
 use rustix::termios::{QueueSelector, tcflush};
-use serde_json::Value;
 use std::io::{IsTerminal, Write, stderr, stdin};
 use std::time::SystemTime;
 use tokio::io::Interest;
@@ -56,21 +56,9 @@ fn describe(decision: &Decision, surface: Surface) -> Vec<Line> {
     let Decision { id, node, message, content, deadline, .. } = decision;
     let head = Line::new("? ", mark(Status::Waiting).1);
     let mut lines = surface.hanging(head, &format!("{id}, {node}: {message}"), BOLD);
-    let fields = match content {
-        Value::Object(fields) => fields.iter().map(|(name, value)| (&**name, value)).collect(),
-        other => vec![("", other)],
-    };
+    let fields = particulars(message, content);
     let names = fields.iter().map(|(name, _)| name.len() + 2).max().unwrap_or(0).min(14);
-    for (name, value) in fields {
-        let text = match value {
-            Value::Null => continue,
-            // It ties the approval to this version of the node, and says nothing to a person.
-            _ if name == "fingerprint" => continue,
-            Value::String(text) if text == message => continue,
-            Value::String(text) => text.trim_end_matches('\n').to_owned(),
-            short if short.to_string().len() < 60 => short.to_string(),
-            long => format!("{long:#}"),
-        };
+    for (name, text) in fields {
         lines.extend(surface.hanging(
             Line::new(format!("  {name} "), DIM).pad(names + 2),
             &text,

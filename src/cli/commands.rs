@@ -131,7 +131,9 @@ impl Session {
             Command::Test { record: Some(run), .. } => {
                 super::test::record(&mut self.client, &run, self.json).await
             }
-            Command::Export { file } => super::archive::export(&mut self.client, file).await,
+            Command::Export { file } => {
+                super::archive::export(&mut self.client, file, self.json).await
+            }
             Command::Import { file } => {
                 super::archive::import(&mut self.client, file, self.json).await
             }

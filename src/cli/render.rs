@@ -1,9 +1,11 @@
 //! Progress and outcomes, as plain lines.
 
+use super::styled::{Line, PLAIN, Surface};
 use super::view::{Notice, Run};
 use super::{Exit, note};
 use crate::run::{DecisionKind, Status};
 use crate::text::{excerpt, printable};
+use console::Term;
 use serde_json::Value;
 use std::borrow::Cow;
 
@@ -72,14 +74,48 @@ pub fn progress(kind: &str, notice: &Notice) -> Option<String> {
     Some(format!("  {name}: {what}"))
 }
 
-pub fn decisions<N>(run: &Run<N>) -> String {
+/// What a decision is about, field by field, without what its `message` has said.
+pub fn particulars<'a>(message: &str, content: &'a Value) -> Vec<(&'a str, String)> {
+    let fields = match content {
+        Value::Object(fields) => fields.iter().map(|(name, value)| (&**name, value)).collect(),
+        other => vec![("", other)],
+    };
+    let shown = |(name, value): (&'a str, &Value)| {
+        let text = match value {
+            Value::Null => return None,
+            // It ties the approval to this version of the node, and says nothing to a person.
+            _ if name == "fingerprint" => return None,
+            Value::String(text) if text == message => return None,
+            Value::String(text) => text.trim_end_matches('\n').to_owned(),
+            short if short.to_string().len() < 60 => short.to_string(),
+            long => format!("{long:#}"),
+        };
+        Some((name, text))
+    };
+    fields.into_iter().filter_map(shown).collect()
+}
+
+/// A line for each of the `particulars`, with at most `limit` characters of it.
+pub fn gist(message: &str, content: &Value, limit: usize) -> Vec<String> {
+    let line = |(name, text): (&str, String)| match name {
+        "" => excerpt(&text, limit),
+        name => format!("{name}: {}", excerpt(&text, limit)),
+    };
+    particulars(message, content).into_iter().map(line).collect()
+}
+
+/// The commands are never wrapped, so that they can be copied.
+pub fn decisions<N>(run: &Run<N>, surface: Surface) -> String {
     let lines = run.decisions.iter().map(|decision| {
         let (run, id, message) = (&run.id, &decision.id, &decision.message);
-        let content = excerpt(&text(&decision.content), 300);
+        let mut about =
+            surface.hanging(Line::new(format!("decision {id}: "), PLAIN), message, PLAIN);
+        for line in gist(message, &decision.content, 300) {
+            about.extend(surface.hanging(Line::new("  ", PLAIN), &line, PLAIN));
+        }
+        let about = Surface { has_colour: false, ..surface }.text(&about);
         let answer = if decision.kind == DecisionKind::Question { " --answer TEXT" } else { "" };
-        format!(
-            "decision {id}: {message}\n  {content}\n  lattice approve {run} {id}{answer}\n  lattice reject {run} {id}"
-        )
+        format!("{about}  lattice approve {run} {id}{answer}\n  lattice reject {run} {id}")
     });
     lines.collect::<Vec<_>>().join("\n")
 }
@@ -89,7 +125,9 @@ pub fn outcome(run: &Run) -> Exit {
     let exit = run.exit().unwrap_or(Exit::Failed);
     match (exit, &run.error) {
         (Exit::Waiting, _) if run.decisions.is_empty() => note("the run is waiting for an event"),
-        (Exit::Waiting, _) => note(&format!("the run is waiting\n{}", decisions(run))),
+        (Exit::Waiting, _) => {
+            note(&format!("the run is waiting\n{}", decisions(run, Surface::of(&Term::stderr()))))
+        }
         (Exit::Failed, Some(error)) => note(&format!("{}: {error}", run.status)),
         _ => {}
     }

@@ -94,7 +94,7 @@ pub fn run(run: &Run<Nodes>, surface: Surface) -> Vec<Line> {
     }
     if !run.decisions.is_empty() {
         page.lines.push(Line::default());
-        page.lines.extend(surface.hanging(Line::default(), &decisions(run), PLAIN));
+        page.lines.extend(surface.hanging(Line::default(), &decisions(run, surface), PLAIN));
     }
     if let Some(output) = &run.output {
         page.lines.extend([Line::default(), Line::new("output", BOLD)]);

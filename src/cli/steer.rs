@@ -5,6 +5,7 @@ use super::ask::Verdict;
 use super::client::url;
 use super::commands::Session;
 use super::input::given;
+use super::styled::Surface;
 use super::view::Run;
 use super::{Exit, note, print, render};
 use crate::api::RECEIPT;
@@ -84,7 +85,7 @@ impl Session {
             ),
             (None, _) => bail!(Code::BadRequest.because(format!(
                 "run {id} has several open decisions; name one\n{}",
-                render::decisions(&run)
+                render::decisions(&run, Surface::of(&console::Term::stderr()))
             ))),
         };
         self.answer(id, decision, Verdict { approve, answer }).await?;

@@ -3,8 +3,9 @@
 use super::render::counted;
 use super::styled::{BOLD, DIM, Line, PLAIN, mark, rounded, span};
 use super::view::{Name, Nodes, Run, Step, Time, Usage, named};
+use crate::failure::Failure;
 use crate::run::Status;
-use crate::text::excerpt;
+use crate::text::{excerpt, word};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -37,8 +38,12 @@ pub struct Tree {
     pub speakers: HashMap<Speaker, usize>,
 }
 
-fn remark(step: &Step) -> String {
+/// What ended the whole run is said once, below the tree, so a step only names it.
+fn remark(step: &Step, ending: Option<&Failure>) -> String {
     match (step.status(), &step.error, &step.waits_for) {
+        (_, Some(error), _) if Some(error) == ending => {
+            word(&error.code).to_lowercase().replace('_', " ")
+        }
         (_, Some(error), _) => excerpt(&error.message, 200),
         (_, _, Some(event)) => format!("waits for {event}"),
         (Status::Waiting, ..) => "waits for a decision".into(),
@@ -62,12 +67,14 @@ impl Tree {
             speaker: None,
         };
         let mut tree = Tree { rows: vec![root], by_interest: Vec::new(), speakers: HashMap::new() };
-        named(&run.nodes).for_each(|(name, step)| tree.add(name, step, 0, ""));
+        named(&run.nodes).for_each(|(name, step)| tree.add(name, step, 0, "", run.error.as_ref()));
         let steps = &tree.rows[1..];
-        let ended = steps.iter().filter(|row| row.status.has_ended()).count();
+        let count = |status| steps.iter().filter(|row| row.status == status).count();
+        let (completed, skipped) = (count(Status::Completed), count(Status::Skipped));
         let calls = run.usage.model_calls;
         let facts = [
-            Some(format!("{ended}/{} steps", steps.len())),
+            Some(format!("{completed}/{} steps", steps.len())),
+            (skipped > 0).then(|| format!("{skipped} skipped")),
             (calls > 0).then(|| counted(calls, "model call")),
             run.usage.cost.map(|cost| format!("cost {cost:.4}")),
         ];
@@ -83,7 +90,14 @@ impl Tree {
         tree
     }
 
-    fn add(&mut self, name: Name, step: &Step, parent: usize, node: &str) {
+    fn add(
+        &mut self,
+        name: Name,
+        step: &Step,
+        parent: usize,
+        node: &str,
+        ending: Option<&Failure>,
+    ) {
         let (at, status) = (self.rows.len(), step.status());
         let (name, node) = match name {
             Name::Node(id) => (id.to_owned(), id),
@@ -94,14 +108,14 @@ impl Tree {
             parent: Some(parent),
             name: name.trim_end().to_owned(),
             assignee: step.assignee.clone(),
-            remark: remark(step),
+            remark: remark(step, ending),
             status,
             started_at: step.started_at.filter(|_| !step.reused),
             ended_at: step.ended_at,
             usage: step.usage,
             speaker: None,
         });
-        step.children().for_each(|(name, child)| self.add(name, child, at, node));
+        step.children().for_each(|(name, child)| self.add(name, child, at, node, ending));
         let is_running = |row: &Row| row.status == Status::Running;
         if status == Status::Running && !self.rows[at + 1..].iter().any(is_running) {
             let speaker = (node.to_owned(), step.id.clone());

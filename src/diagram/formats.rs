@@ -36,7 +36,7 @@ fn spelled(text: &str, opening: &str) -> String {
         _ if character.is_alphanumeric() || " .,:/-_…".contains(character) => {
             character.to_string()
         }
-        _ if character.is_control() => " ".into(),
+        _ if crate::text::is_obeyed(character) => " ".into(),
         _ => format!("{opening}{};", u32::from(character)),
     };
     text.chars().map(spell).collect()

@@ -53,10 +53,11 @@ pub(super) async fn call(
         .await
         .map_err(|error| Trouble::CutOff.with(refuse(error)))?;
     let text = String::from_utf8_lossy(&body).into_owned();
+    let failure = || refuse(format!("HTTP {status}: {}", crate::text::without_markup(&text)));
     match status.as_u16() {
         200..=299 => Ok(text),
         // A gateway lost the reply, so the request may have taken effect.
-        502 | 504 => Err(Trouble::CutOff.with(refuse(format!("HTTP {status}: {text}")))),
-        _ => Err(Trouble::PASSING.with(refuse(format!("HTTP {status}: {text}")))),
+        502 | 504 => Err(Trouble::CutOff.with(failure())),
+        _ => Err(Trouble::PASSING.with(failure())),
     }
 }

@@ -4,7 +4,7 @@ use super::Site;
 use crate::config::{Duration, SearchProvider, WebSearch};
 use crate::failure::Code;
 use crate::run::{CallError, Trouble};
-use crate::text::excerpt;
+use crate::text::{excerpt, without_markup};
 use crate::web;
 use serde_json::{Value, json};
 
@@ -62,7 +62,7 @@ pub(super) async fn call(
     let body = web::read(response, 8 << 20).await.map_err(lost)?;
     let Some(answer) = serde_json::from_slice::<Value>(&body).ok().filter(|_| status.is_success())
     else {
-        let said = excerpt(&secrets.scrub(&String::from_utf8_lossy(&body)), 300);
+        let said = excerpt(&without_markup(&secrets.scrub(&String::from_utf8_lossy(&body))), 300);
         let hint = if search.provider == SearchProvider::Searxng {
             " (SearXNG needs `json` among its `search.formats`)"
         } else {

@@ -77,7 +77,12 @@ fn an_export_keeps_every_run_and_memory_with_or_without_a_daemon_at_either_end()
     let daemon = fill(&old);
     let export = old.run(&["export"]).expect(0).stdout;
     daemon.kill();
-    old.run(&["export", "again.jsonl"]).expect(0);
+    assert_has(
+        old.run(&["export", "again.jsonl"]).expect(0).stdout,
+        "exported the store to again.jsonl",
+    );
+    let told = old.json(&["export", "told.jsonl"], 0);
+    assert_eq!(told, json!({"file": "told.jsonl", "bytes": old.read("told.jsonl").len()}));
     assert!(old.read("again.jsonl") == export);
 
     cold.write("saved.jsonl", format!("\u{feff}{}\r\n", export.replace('\n', "\r\n")));

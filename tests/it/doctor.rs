@@ -100,3 +100,16 @@ fn the_store_nats_and_a_remote_daemon_are_checked() {
     assert_has(about(&report, "store"), "failed");
     assert_has(about(&report, "workflows/broken.yaml:1"), "did you mean `agents`?");
 }
+
+#[test]
+fn an_error_page_is_quoted_without_its_markup() {
+    let page = "<!DOCTYPE html>\n<html><head><title>No such page</title><style>p {top: 0; left: 0}</style>";
+    let page = format!("{page}</head><body><p>Ask the desk.</p><img src='{}'>", "x".repeat(500));
+    for status in [404, 503] {
+        let page = page.clone();
+        let model = Model::new(move |_| Reply::Raw(status, Vec::new(), vec![page.clone().into()]));
+        let project = Project::with_model(&model, "agents: [{id: a, provider: mock, model: m}]");
+        let said = about(&project.run(&["--json", "doctor"]).json(), "provider mock");
+        assert!(said.contains(": No such page Ask the desk.") && !said.contains('<'), "{said}");
+    }
+}

@@ -89,6 +89,12 @@ fn a_refusal_and_a_failure_are_told_to_the_model_and_a_second_call_resumes() {
     let mut client = Client::new(&project, "auto", &[]);
     assert_has(said(&client.call("count", json!({"count": "many"})), true), "input_schema");
     assert_has(said(&client.call("chain", json!({})), true), "the goal is empty");
+    for tool in ["chain", "count"] {
+        assert_has(
+            said(&client.call(tool, json!({"goal": 5})), true),
+            "`goal` must be a string, not 5",
+        );
+    }
     assert_has(
         said(&client.call("chain", json!({"goal": "x", "fresh": true})), true),
         "not `fresh`",

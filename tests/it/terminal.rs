@@ -158,3 +158,53 @@ fn show_and_runs_fit_80_columns_and_a_pipe_gets_whole_plain_lines() {
     let short_id = listed.lines().nth(1).unwrap().split(' ').next().unwrap();
     assert_has(project.run(&["show", short_id]).expect(0).stdout, goal.trim());
 }
+
+#[test]
+fn a_decision_left_for_later_is_told_in_words_that_fit() {
+    let project = Project::new(GATED);
+    let goal = "several plain words ".repeat(8);
+    let mut terminal = Terminal::start(&project, (60, 80), &["fire", "gated", &goal]);
+    terminal.shows(PROMPT);
+    terminal.press("l\n");
+    let screen = terminal.expect(3);
+    let notice = screen.split_once("the run is waiting").unwrap().1;
+    assert_has(notice, ": several plain words");
+    assert!(
+        !notice.contains("fingerprint") && !notice.contains('{') && !terminal.has_wrapped(),
+        "{screen}"
+    );
+}
+
+#[test]
+fn a_mark_that_reorders_text_is_spelled_out_in_notices_and_test_names() {
+    let project = Project::new(GATED);
+    let notice = project.run(&["fire", "gated", "pay \u{202e}001"]).expect(3).stderr;
+    project.write(
+        "workflows/a.test.yaml",
+        project.run(&["test", "--record", "last"]).expect(0).stdout,
+    );
+    for said in [notice, project.run(&["test"]).expect(0).stdout] {
+        assert!(said.contains("pay \\u{202e}001") && !said.contains('\u{202e}'), "{said}");
+    }
+}
+
+#[test]
+fn an_interrupted_tree_counts_what_completed_and_says_why_once() {
+    let project = Project::new(CHAIN).with_steps();
+    project.hold("b");
+    let mut terminal = Terminal::start(&project, (24, 120), &["fire", "a", "x"]);
+    project.wait_for_calls("b", 1);
+    terminal.press("\x03");
+    let screen = terminal.expect(1);
+    assert_has(&*screen, "1/3 steps");
+    line_with(&screen, "the run was interrupted");
+}
+
+#[test]
+fn help_is_wrapped_between_words() {
+    for args in [&["--help"][..], &["serve", "--help"], &["fire", "--help"]] {
+        let mut terminal = Terminal::start(&Project::new(""), (120, 80), args);
+        assert_has(terminal.expect(0), "Usage");
+        assert!(!terminal.has_wrapped(), "{}", terminal.screen());
+    }
+}

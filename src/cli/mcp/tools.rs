@@ -1,6 +1,6 @@
 //! How workflows, their arguments and their runs are put to a model.
 
-use crate::cli::render::text;
+use crate::cli::render::{gist, text};
 use crate::failure::{Code, Result};
 use crate::text::excerpt;
 use rmcp::model::{CallToolResult, ContentBlock, JsonObject, Tool, ToolAnnotations};
@@ -59,10 +59,19 @@ pub fn list(workflows: &[Value]) -> Vec<Tool> {
 
 /// The body of the fire that `arguments` stand for.
 pub fn fire(workflow: &Value, mut arguments: JsonObject) -> Result<Value> {
-    if let Some(schema) = fields_of(workflow) {
-        let goal = match schema["properties"].get("goal") {
-            Some(_) => arguments.get("goal").filter(|goal| goal.is_string()).cloned(),
-            None => arguments.shift_remove("goal"),
+    let is_field =
+        fields_of(workflow).is_some_and(|schema| schema["properties"].get("goal").is_some());
+    let is_wrong = |goal: &&Value| !is_field && !goal.is_string() && !goal.is_null();
+    if let Some(goal) = arguments.get("goal").filter(is_wrong) {
+        let given = excerpt(&goal.to_string(), 80);
+        return Err(
+            Code::BadRequest.because(format!("the argument `goal` must be a string, not {given}"))
+        );
+    }
+    if fields_of(workflow).is_some() {
+        let goal = match is_field {
+            true => arguments.get("goal").filter(|goal| goal.is_string()).cloned(),
+            false => arguments.shift_remove("goal"),
         };
         return Ok(json!({"goal": goal, "input": arguments}));
     }
@@ -79,11 +88,11 @@ pub fn result(run: &Value) -> CallToolResult {
     let why = format!("{}: {}", text(&run["error"]["code"]), text(&run["error"]["message"]));
     let then = format!("Afterwards, call {GET_RUN} with this run's id for its outcome.");
     let decisions = run["decisions"].as_array().into_iter().flatten().map(|decision| {
-        let (name, content) = (text(&decision["id"]), excerpt(&text(&decision["content"]), 2_000));
+        let (name, message) = (text(&decision["id"]), text(&decision["message"]));
+        let content = gist(&message, &decision["content"], 2_000).join("\n");
         let answer = if decision["kind"] == "question" { " --answer TEXT" } else { "" };
         format!(
-            "{}\n{content}\nThey can answer in the dashboard, or with `lattice approve {id} {name}{answer}` or `lattice reject {id} {name}`.\n",
-            text(&decision["message"])
+            "{message}\n{content}\nThey can answer in the dashboard, or with `lattice approve {id} {name}{answer}` or `lattice reject {id} {name}`.\n"
         )
     });
     let notice = match (&*status, decisions.collect::<String>()) {
