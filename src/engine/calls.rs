@@ -176,7 +176,7 @@ impl Engine {
                     {
                         Err(why)
                             if why.code == crate::failure::Code::Unavailable
-                                && self.health().is_ok() => {}
+                                && !self.lock().closed => {}
                         edited => break edited.map_err(CallError::from),
                     }
                 }

@@ -43,7 +43,11 @@ impl Engine {
 
     /// Fails if nothing could be acknowledged now.
     pub fn health(&self) -> Result<()> {
-        self.lock().journal.pages.store().map(drop)
+        let core = self.lock();
+        if core.member.is_some() && core.nats_since.is_none() {
+            return Err(Code::Unavailable.because("the cluster's journal cannot be reached"));
+        }
+        core.journal.pages.store().map(drop)
     }
 
     /// `run` is an id, a unique prefix of one, or `last`.

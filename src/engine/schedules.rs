@@ -35,7 +35,8 @@ pub(super) struct Progress {
 }
 
 pub(super) async fn run(engine: Engine) {
-    let up_since = now();
+    // In a cluster a tick may have fallen due while its role was passing from one daemon to another.
+    let up_since = if engine.0.cluster.get().is_some() { 0 } else { now() };
     while !engine.lock().closed {
         let next = engine.transact(|core| core.follow_schedules(up_since)).await;
         let woken = engine.0.has_tick.notified();
@@ -87,7 +88,7 @@ impl Core {
                 self.change(Change::Schedule(schedule.id.clone(), Some(progress)))?;
             }
         }
-        // In a cluster, it may be in another daemon's files.
+        // In a cluster it may be in another daemon's files, so that is left to one that had it.
         for gone in before.into_keys().filter(|id| !lattice.schedules.contains_key(id)) {
             if self.member.is_none() {
                 self.change(Change::Schedule(gone, None))?;

@@ -50,6 +50,11 @@ fn first_id_at(time: Millis) -> u128 {
     u128::from(time) << TIME_SHIFT
 }
 
+/// The id of the entry that a cluster's journal took at this time and sequence.
+pub fn entry_id(at: Millis, sequence: u64) -> Uuid {
+    Uuid::from_u128(first_id_at(at) + u128::from(sequence))
+}
+
 /// Entries as a model is shown them.
 pub fn listed<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> String {
     let describe = |entry: &Entry| {
@@ -94,12 +99,10 @@ impl Mind {
     ) -> Result<bool> {
         let is_newly_due = self.update(journal, |keeper| {
             let newest = keeper.newest.as_u128();
-            entry.id = Uuid::from_u128(match sequence {
-                Some(sequence) => {
-                    first_id_at(at.max((newest >> TIME_SHIFT) as Millis)) + u128::from(sequence)
-                }
-                None => first_id_at(at).max(newest + 1),
-            });
+            entry.id = match sequence {
+                Some(sequence) => entry_id(at.max((newest >> TIME_SHIFT) as Millis), sequence),
+                None => Uuid::from_u128(first_id_at(at).max(newest + 1)),
+            };
             (keeper.newest, keeper.entries, keeper.mind) =
                 (entry.id, keeper.entries + 1, self.clone());
             self.settings.consolidate.is_some() && !std::mem::replace(&mut keeper.is_due, true)

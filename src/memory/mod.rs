@@ -17,7 +17,7 @@ mod passages;
 pub use amendment::Amendment;
 pub use embedder::Embedder;
 pub use index::{Index, Vector};
-pub use log::{Entry, Keeper, listed};
+pub use log::{Entry, Keeper, entry_id, listed};
 pub use passages::query;
 
 use crate::digest::Digest;

@@ -189,6 +189,7 @@ fn a_result_that_comes_while_nats_is_down_is_kept() {
     project.release("a");
     wait_until("a failed append", || daemon.process.stderr().contains("cannot append"));
     assert_eq!(project.calls(["b"]), [0], "nothing may depend on what is not stored");
+    wait_until("ill health", || Daemon::send(daemon.request(Method::GET, "/healthz")).0 == 503);
     nats.start();
     assert_eq!(daemon.settled(&run)["output"], "c(b(a(go)))");
     assert_eq!(project.calls(["a", "b", "c"]), [1, 1, 1]);
@@ -317,4 +318,104 @@ fn a_store_and_a_prefix_are_either_a_single_daemon_s_or_a_cluster_s() {
     nats.start();
     assert_has(refusal(&member, &["--cluster"]), "`lattice export` saves what it has");
     assert_eq!(member.json(&["runs"], 0)[0]["output"], "go");
+}
+
+#[test]
+fn a_new_daemon_finds_every_run_that_was_fired_while_its_definition_was_new() {
+    let agents: Vec<_> = (0..8)
+        .map(|at| json!({"id": format!("a{at}"), "command": "cat", "approval": true}))
+        .collect();
+    let yaml = json!({"agents": agents}).to_string();
+    let (nats, projects) = (Nats::new(), [(); 3].map(|()| Project::new(&yaml)));
+    let daemons = [0, 1].map(|at| nats.join(&projects[at], &[]));
+    for target in 0..8 {
+        std::thread::scope(|scope| {
+            for (goal, daemon) in daemons.iter().cycle().take(8).enumerate() {
+                scope.spawn(move || daemon.submit(&format!("a{target}"), &goal.to_string()));
+            }
+        });
+    }
+    let late = nats.join(&projects[2], &[]);
+    assert_eq!(late.runs().len(), 64);
+    let definitions = nats
+        .stored("lattice_journal")
+        .into_iter()
+        .filter(|it| it.text.starts_with("{\"definition"));
+    assert_eq!(definitions.count(), 8);
+}
+
+#[test]
+fn memory_has_the_answer_that_was_recorded_and_not_that_of_a_holder_that_thawed_first() {
+    let (nats, gates) = (Nats::new(), [(); 2].map(|()| Gate::default()));
+    let model = Model::new({
+        let gates = gates.clone();
+        move |request| {
+            gates[request.index].wait();
+            Reply::text(["stale", "fresh"][request.index])
+        }
+    });
+    let yaml = crate::memory::yaml("recall: {passive_inject: false}");
+    let projects = [(); 2].map(|()| Project::with_model(&model, &yaml));
+    let frozen = nats.join(&projects[0], &[]);
+    let run = frozen.submit("a", "go");
+    model.wait_for_calls(1);
+    let other = nats.join(&projects[1], &[]);
+    frozen.process.signal(Signal::STOP);
+    gates[0].open();
+    model.wait_for_calls(2);
+    frozen.process.signal(Signal::CONT);
+    wait_until("the fence", || frozen.process.stderr().contains("taken it over"));
+    gates[1].open();
+    assert_eq!(other.settled(&run)["output"], "fresh");
+    for daemon in [frozen, other] {
+        let memory = daemon.get("/v1/memory/a");
+        assert_eq!(
+            (each(&memory["entries"], "answer"), &memory["count"]),
+            (json!(["fresh"]), &json!(1))
+        );
+    }
+}
+
+#[test]
+fn a_daemon_that_has_lost_a_target_stands_in_only_while_no_other_has_it() {
+    let yaml = "agents: [{id: a, command: [./step, a], approval: true}]";
+    let (nats, lost, has, never) = (Nats::new(), steps(yaml), steps(yaml), Project::new(NOTHING));
+    let approve = |daemon: &Daemon, run: &Value| {
+        post_to(daemon, run, "decisions/d1", json!({"approve": true}));
+        assert_eq!(daemon.settled(run)["status"], "completed");
+    };
+    let (daemon, bystander) = (nats.join(&lost, &[]), nats.join(&never, &[]));
+    let orphan = daemon.fire("a", "first");
+    lost.write("workflows/main.yaml", NOTHING);
+    wait_until("the warning", || bystander.process.stderr().contains("no daemon has `a`"));
+    approve(&daemon, &orphan);
+
+    let _back = nats.join(&has, &[]);
+    // Until its next question is answered.
+    wait_until("ten runs in a row to go elsewhere", || {
+        let before = lost.calls(["a"]);
+        (0..10).for_each(|_| approve(&daemon, &daemon.fire("a", "later")));
+        lost.calls(["a"]) == before
+    });
+}
+
+#[test]
+fn a_schedule_that_is_put_back_has_missed_nothing_and_a_removed_webhook_is_still_tried() {
+    let yaml = "agents: [{id: a, command: cat, idempotent: true}]
+schedules: [{id: s, workflow: a, every: 200ms, overlap: allow, catch_up: true}]
+webhooks: [{name: out, url: '${HOOK}', events: News}]";
+    let (nats, down) = (Nats::new(), Model::new(|_| Reply::error(503, "down")));
+    let project = Project::new(yaml).env("HOOK", down.url());
+    let daemon = nats.join(&project, &[]);
+    wait_until("a tick", || !daemon.runs().is_empty());
+    daemon.post("/v1/events/News", json!({}));
+    down.wait_for_calls(1);
+    project.write("workflows/main.yaml", yaml.lines().next().unwrap());
+    wait_until("a retry", || daemon.process.stderr().contains("in no file any more"));
+    std::thread::sleep(Duration::from_secs(1));
+    let (before, put_back) = (daemon.runs().len(), jiff::Timestamp::now());
+    project.write("workflows/main.yaml", yaml);
+    let runs = wait_for("a tick", || Some(daemon.runs()).filter(|runs| runs.len() > before));
+    let first = runs[runs.len() - before - 1]["input"]["scheduled_at"].as_str().unwrap();
+    assert!(first.parse::<jiff::Timestamp>().unwrap() > put_back);
 }

@@ -157,7 +157,7 @@ impl Cluster {
             last = match self.append(&proposal).await {
                 // Its sender looks again, until it sees that the errand is done.
                 _ if matches!(proposal.entry, Entry::Letter { .. }) => return None,
-                None if proposal.guard == Guard::Empty => last,
+                None if proposal.guard == Guard::Empty || proposal.entry.is_deed() => last,
                 appended => appended?,
             };
             if let Some((run, queue)) = proposal.run().zip(proposal.wakes) {

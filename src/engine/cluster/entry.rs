@@ -144,16 +144,22 @@ pub(super) fn progress_subject() -> Uuid {
 }
 
 impl Entry {
+    pub fn is_deed(&self) -> bool {
+        matches!(self, Entry::Change(it) if matches!(**it, Change::Memory(Amendment::Remember { .. })))
+    }
+
     pub fn placement(&self) -> (Uuid, Guard, Life) {
         let lasting = |kind, name: &[u8]| (subject(kind, name), Guard::None, Life::Open);
+        // It is never replaced, so that it stays ahead of the entries that rely on it.
+        let once = |kind, name: &[u8]| (subject(kind, name), Guard::Empty, Life::Open);
         let passing = || (Uuid::new_v4(), Guard::None, Life::Brief);
         let change = match self {
             Entry::Facts(Facts { run, .. }) | Entry::Pruned(run) => {
                 return (run.0, Guard::Head, Life::Open);
             }
             Entry::Letter { .. } => return passing(),
-            Entry::Definition(digest, _) => return lasting("definition", digest.bytes()),
-            Entry::Wanted(wanted) => return lasting("wanted", wanted.as_str().as_bytes()),
+            Entry::Definition(digest, _) => return once("definition", digest.bytes()),
+            Entry::Wanted(wanted) => return once("wanted", wanted.as_str().as_bytes()),
             Entry::Claimed(role, _) => return lasting("role", role.queue().as_bytes()),
             Entry::Progress(_) => return (progress_subject(), Guard::None, Life::Open),
             Entry::Mark => return lasting("mark", b""),
@@ -175,7 +181,8 @@ impl Entry {
             ),
             Change::Schedule(id, _) => lasting("schedule", id.as_bytes()),
             Change::Memory(Amendment::Remember { mark, .. }) => {
-                (subject("deed", mark.bytes()), Guard::Empty, Life::Open)
+                // One whose writer was fenced out, or died before its record, gives way to the next holder's.
+                (subject("deed", mark.bytes()), Guard::Head, Life::Open)
             }
             Change::Memory(Amendment::Block { home, label, .. }) => {
                 (block_subject(*home, Digest::of([label])), Guard::Head, Life::Open)

@@ -10,7 +10,7 @@ use crate::engine::change::Change;
 use crate::engine::{Core, now, report};
 use crate::failure::{Code, Result};
 use crate::journal::{Chore, Clock, Head, Kept, Litter, Stored};
-use crate::memory::Amendment;
+use crate::memory::{self, Amendment};
 use crate::run::{Fact, Run, RunId, Status};
 use anyhow::{bail, ensure};
 use futures_util::TryStreamExt;
@@ -149,8 +149,15 @@ impl Core {
                 self.journal.add_definition(&definition)?;
             }
             Entry::Change(change) => {
-                if let Change::Memory(Amendment::Forget { memory, entry }) = *change {
-                    self.litter_memory(memory, entry, place)?;
+                match &*change {
+                    Change::Memory(Amendment::Forget { memory, entry }) => {
+                        self.litter_memory(*memory, *entry, place)?
+                    }
+                    Change::Memory(Amendment::Remember { mind, .. }) if before.sequence > 0 => {
+                        let entry = Some(memory::entry_id(before.at, before.sequence));
+                        self.amend(Amendment::Forget { memory: mind.digest(), entry }, None)?;
+                    }
+                    _ => {}
                 }
                 self.apply(*change, Some((at, sequence)))?;
             }

@@ -2,10 +2,11 @@
 
 use super::append::Proposal;
 use super::entry::{Entry, Role};
-use super::{Cluster, persist};
+use super::{Cluster, PAUSE, persist};
 use crate::config::{Id, Workflow};
 use crate::digest::Digest;
 use crate::engine::calls::Task;
+use crate::engine::change::Change;
 use crate::engine::{Core, report};
 use crate::failure::Result;
 use anyhow::bail;
@@ -18,13 +19,15 @@ use std::time::{Duration, Instant};
 const ROUND: Duration = Duration::from_secs(5);
 /// A target's queue is watched for this long after it last had work.
 const LINGER: Duration = Duration::from_secs(60);
-/// The targets whose runs this daemon has taken.
-const SERVED: &str = "served targets";
+/// The queues that this daemon has served while its files had their target, schedule or webhook.
+const SERVED: &str = "served queues";
 
 #[derive(PartialEq, Eq, Hash)]
 enum Duty {
-    /// With its `max_concurrent_runs`, unless it has left the files.
-    Runs(Id, Option<u32>),
+    /// With its `max_concurrent_runs`.
+    Runs(Id, u32),
+    /// A target that the files here lack, and whether they once had it.
+    Orphans(Id, bool),
     Role(Role),
 }
 
@@ -42,7 +45,10 @@ impl Cluster {
             for duty in duties {
                 tasks.entry(duty).or_insert_with_key(|duty| match duty {
                     Duty::Runs(target, most) => {
-                        Task::spawn(self.clone().take_runs(target.clone(), *most))
+                        Task::spawn(self.clone().take_runs(target.clone(), Some(*most)))
+                    }
+                    Duty::Orphans(target, was_served) => {
+                        Task::spawn(self.clone().adopt(target.clone(), *was_served))
                     }
                     Duty::Role(role) => Task::spawn(self.clone().stand_for(role.clone())),
                 });
@@ -51,11 +57,28 @@ impl Cluster {
         }
     }
 
-    async fn take_runs(self: Arc<Self>, target: Id, most: Option<u32>) {
-        // A run ends on the definition that it began with, if need be where its files once were.
-        while most.is_none() && self.borrow(&target, false).await.is_some() {
-            tokio::time::sleep(ROUND).await;
+    /// A run ends on the definition that it began with, if need be where its files once were.
+    async fn adopt(self: Arc<Self>, target: Id, was_served: bool) {
+        let until_known_is = async |is_known: bool| {
+            while self.borrow(&target, false).await.is_some() != is_known {
+                tokio::time::sleep(if is_known { PAUSE } else { ROUND }).await;
+            }
+        };
+        loop {
+            until_known_is(false).await;
+            if !was_served {
+                tracing::warn!(
+                    "no daemon has `{target}` in its files, so its runs wait for one that has"
+                );
+            }
+            tokio::select! {
+                () = until_known_is(true) => {}
+                () = self.clone().take_runs(target.clone(), None), if was_served => {}
+            }
         }
+    }
+
+    async fn take_runs(self: Arc<Self>, target: Id, most: Option<u32>) {
         let _: Infallible = persist(&format!("take runs of `{target}`"), || async {
             let mut leases = std::pin::pin!(self.work.leases(&target, most).await?);
             while let Some(lease) = leases.try_next().await? {
@@ -117,7 +140,20 @@ impl Core {
         let schedules = lattice.schedules.keys().cloned().map(Role::Schedule);
         let webhooks = lattice.webhooks.values().filter(|webhook| webhook.url.is_some());
         let roles = schedules.chain(webhooks.map(|webhook| Role::Webhook(webhook.name.clone())));
-        let mut duties: HashSet<_> = roles.chain([Role::Clerk]).map(Duty::Role).collect();
+        let mut roles: HashSet<_> = roles.chain([Role::Clerk]).collect();
+        let known: BTreeSet<String> = self.journal.meta(SERVED)?.unwrap_or_default();
+        let mut served: BTreeSet<_> = roles.iter().map(Role::queue).chain(known.clone()).collect();
+        // What waits for a webhook that has left the files must still come to its end.
+        let awaited = self.journal.awaited_webhooks()?.into_iter().map(Role::Webhook);
+        roles.extend(awaited.filter(|role| served.contains(&role.queue())));
+        // A schedule that is put back has missed nothing.
+        for id in self.journal.schedules::<serde::de::IgnoredAny>()?.into_keys() {
+            let role = Role::Schedule(id.clone());
+            if !roles.contains(&role) && lattice.errors.is_empty() && served.remove(&role.queue()) {
+                self.change(Change::Schedule(id, None))?;
+            }
+        }
+        let mut duties: HashSet<_> = roles.into_iter().map(Duty::Role).collect();
 
         let mut unfinished = self.journal.queued_targets()?;
         for id in self.journal.active()? {
@@ -128,20 +164,21 @@ impl Core {
         busy.retain(|_, since| now - *since < LINGER);
         let busy: Vec<_> = busy.keys().cloned().collect();
 
-        let mut served: BTreeSet<Id> = self.journal.meta(SERVED)?.unwrap_or_default();
-        let known = served.len();
         for target in busy.into_iter().filter(|_| self.takes_work()) {
             let most = match lattice.workflows.get(&target) {
                 Some(workflow) => Some(workflow.max_concurrent_runs),
                 None => (lattice.agents.contains_key(&target))
                     .then(|| Workflow::default().max_concurrent_runs),
             };
-            if most.is_some() || served.contains(&target) {
-                served.insert(target.clone());
-                duties.insert(Duty::Runs(target, most.map(u32::from)));
-            }
+            duties.insert(match most {
+                Some(most) => {
+                    served.insert(target.to_string());
+                    Duty::Runs(target, most.into())
+                }
+                None => Duty::Orphans(target.clone(), served.contains(&*target)),
+            });
         }
-        if served.len() > known {
+        if served != known {
             self.journal.set_meta(SERVED, &served)?;
         }
         Ok(duties)
