@@ -4,17 +4,26 @@ use super::{Action, Core, Engine, report};
 use crate::failure::{Code, Failure, Result};
 use crate::journal::{Batch, Journal, Store};
 use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 
 const REOPEN_PAUSE: Duration = Duration::from_secs(1);
+
+const TRIM_EVERY: Duration = Duration::from_secs(1);
 
 type Job = (Store, Arc<Batch>, oneshot::Sender<Result<()>>);
 
 pub(super) async fn run(engine: Engine) {
     let (writer, jobs) = mpsc::channel::<Job>();
     let write = move || {
-        jobs.into_iter().for_each(|(store, batch, done)| drop(done.send(store.commit(&batch))))
+        let mut trimmed = Instant::now();
+        for (store, batch, done) in jobs {
+            let _ = done.send(store.commit(&batch));
+            if trimmed.elapsed() > TRIM_EVERY {
+                give_back_free_memory();
+                trimmed = Instant::now();
+            }
+        }
     };
     std::thread::Builder::new()
         .name("journal".into())
@@ -32,7 +41,7 @@ pub(super) async fn run(engine: Engine) {
         let outcome = match sealed {
             Ok((_, batch)) if batch.is_empty() => Ok(()),
             Ok((store, batch)) => {
-                let ((done, written), began) = (oneshot::channel(), std::time::Instant::now());
+                let ((done, written), began) = (oneshot::channel(), Instant::now());
                 let _ = writer.send((store, batch, done));
                 let written = written.await;
                 engine.lock().observer.metrics.committed(began.elapsed());
@@ -46,6 +55,15 @@ pub(super) async fn run(engine: Engine) {
         if let Err(failure) = outcome {
             reopen(&engine, failure).await;
         }
+    }
+}
+
+/// sled's pages and a parsed file are freed in an order that leaves glibc's heaps full of holes.
+pub(super) fn give_back_free_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes the allocator's own locks, and touches only memory that is free.
+    unsafe {
+        libc::malloc_trim(0);
     }
 }
 

@@ -91,9 +91,13 @@ fn serve(
             lattice
                 .into_iter()
                 .for_each(|lattice| Engine(engine.clone()).adopt(lattice, loader.fallback()));
+            if loader.fallback().is_some() {
+                super::commit::give_back_free_memory();
+            }
             stale = watcher.as_mut().is_some_and(|watcher| !watcher.follow(loader.scan()))
                 && began.elapsed() < 10 * PATIENCE;
         }
+
         for asker in askers {
             let _ = asker.send(());
         }

@@ -85,7 +85,7 @@ enum Space {
     Name = b'k',
     /// Name → a setting of the store.
     Meta = b'm',
-    /// Sequence → a message for NATS.
+    /// Number → messages for NATS.
     Outbox = b'o',
     /// Target, run → nothing.
     Queue = b'q',
@@ -118,8 +118,9 @@ pub struct Journal {
     definitions: IndexMap<Digest, Arc<Definition>>,
     queued: u64,
     next_message: u64,
-    /// No message before this one is in the outbox, or is put there.
+    /// The messages before this one are sent, and the outbox has no value before the other.
     first_unsent: u64,
+    first_kept: u64,
     /// The store is the index of a cluster's journal.
     pub is_replica: bool,
 }
@@ -157,6 +158,7 @@ impl Journal {
             queued: 0,
             next_message: 0,
             first_unsent: 0,
+            first_kept: 0,
             is_replica: false,
         }
     }
