@@ -124,15 +124,7 @@ fn join(block: &mut Fields, next: Fields) {
 
 /// Opaque fields are stored, so a secret in one is the only thing that does not go back unchanged.
 fn scrub_fields(fields: Map<String, Value>, secrets: &Secrets) -> Map<String, Value> {
-    fn scrub(value: Value, secrets: &Secrets) -> Value {
-        match value {
-            Value::String(text) => secrets.scrub(&text).into(),
-            Value::Array(items) => items.into_iter().map(|item| scrub(item, secrets)).collect(),
-            Value::Object(fields) => scrub_fields(fields, secrets).into(),
-            other => other,
-        }
-    }
-    fields.into_iter().map(|(name, value)| (name, scrub(value, secrets))).collect()
+    fields.into_iter().map(|(name, value)| (name, secrets.scrub_json(value))).collect()
 }
 
 impl<'a> Assembly<'a> {

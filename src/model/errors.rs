@@ -101,7 +101,8 @@ fn classify(status: u16, headers: &HeaderMap, error: &Value, connection: &Connec
     if let Some(upstream) = error["metadata"]["raw"].as_str() {
         said = format!("{said}: {upstream}");
     }
-    let said = format!("HTTP {status}: {}", excerpt(&connection.secrets.scrub(&said), 400));
+    let said = excerpt(&crate::text::without_markup(&connection.secrets.scrub(&said)), 400);
+    let said = format!("HTTP {status}: {said}");
     let lower = whole.to_lowercase();
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| lower.contains(phrase));
     let passing = || {

@@ -76,8 +76,6 @@ async fn provider(
                 .map(|remedy| (message, remedy))
                 .or(message.rsplit_once("; "))
                 .unwrap_or((message, "check its `base_url` and `kind`"));
-            let (head, page) = message.split_at(message.find('<').unwrap_or(0));
-            let message = [head, &crate::text::without_markup(page)].concat();
             return vec![
                 health.of(subject, message).remedy(remedy.trim_end_matches(", then fire again")),
             ];
