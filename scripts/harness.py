@@ -196,6 +196,10 @@ class Nats(Process):
             servers.append(cls(binary, home, config))
         return servers
 
+    def ready(self) -> Self:
+        wait_for("NATS", lambda: "Server is ready" in self.log.read_text())
+        return self
+
     def request(
         self, subject: str, payload: str, header: str, seconds: float = 5
     ) -> Json:

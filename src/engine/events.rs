@@ -82,6 +82,7 @@ impl Engine {
     /// Starts the runs for an event that came from the stream. Of a cluster's daemons, one
     /// `is_first` to see each event, and wakes the runs that wait for it.
     pub async fn deliver(&self, event: Event, is_first: bool) -> Result<()> {
+        let _turn = self.turn_in(event.chain).await;
         self.transact(|core| {
             core.check_queue()?;
             event

@@ -96,6 +96,7 @@ impl Engine {
 
     /// Starts the runs for a lifecycle message that a cluster has passed on.
     pub async fn overhear(&self, signal: Signal, payload: String) -> Result<()> {
+        let _turn = self.turn_in(signal.chain).await;
         self.transact(|core| {
             core.check_queue().and_then(|()| core.react(&signal, &payload)).map(drop)
         })

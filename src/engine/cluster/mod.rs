@@ -23,7 +23,7 @@ use crate::bus::{Nats, Refusal, Settings, Work};
 use crate::config::{Definition, Id, Millis, Subject};
 use crate::failure::{Code, Result};
 use crate::journal::Log;
-use crate::run::{Run, RunId};
+use crate::run::{Chain, Run, RunId};
 use anyhow::anyhow;
 use append::Proposal;
 use entry::Progress;
@@ -50,6 +50,8 @@ pub(super) struct Cluster {
     /// When the stream was last asked for its end, and the answer.
     end: tokio::sync::Mutex<(Instant, u64)>,
     nudging: tokio::sync::Mutex<()>,
+    /// Shared out among the chains of events.
+    turns: [tokio::sync::Mutex<()>; 64],
     /// Why this daemon cannot go on.
     refusal: watch::Sender<Option<String>>,
 }
@@ -171,6 +173,7 @@ impl Engine {
                 reached: watch::Sender::new(0),
                 end: (began, 0).into(),
                 nudging: ().into(),
+                turns: std::array::from_fn(|_| ().into()),
                 refusal: watch::Sender::new(None),
             })
         });
@@ -217,6 +220,12 @@ impl Engine {
             Some(cluster) => append::in_time(Instant::now(), cluster.catch_up()).await,
             None => Ok(()),
         }
+    }
+
+    /// A chain's runs are counted in the index, so a cluster's daemon starts them an event at a time.
+    pub(super) async fn turn_in(&self, chain: Chain) -> Option<tokio::sync::MutexGuard<'_, ()>> {
+        let turns = &self.0.cluster.get().filter(|_| chain.hops > 1)?.turns;
+        Some(turns[chain.root.0.as_u128() as usize % turns.len()].lock().await)
     }
 
     /// In a cluster, how long a message's receipt is sure to be known.
