@@ -6,7 +6,7 @@ use crate::bus::{
     Intake, Nats, OVERHEARD, PAYLOADS_PATH, Refusal, Settings, event_receipt, header,
 };
 use crate::digest::Digest;
-use crate::engine::{ASKING, Engine, Event, Fire, Signal};
+use crate::engine::{ASKING, Engine, Event, FORMING, Fire, Signal};
 use crate::failure::{Code, Failure};
 use crate::run::{Chain, RunId};
 use crate::traceparent::Traceparent;
@@ -47,7 +47,17 @@ impl Front {
     /// One that is known may be down, unless it has a cluster's journal: runs go on, and their messages wait.
     pub async fn connect(engine: Engine, settings: Settings) -> Result<Front> {
         let front = Front { engine, settings, nats: OnceLock::new(), calls: OnceCell::new() };
-        match front.claim().await {
+        let (began, mut claimed) = (std::time::Instant::now(), front.claim().await);
+        // A cluster's servers may be there, and still be choosing their leaders.
+        while claimed.as_ref().is_err_and(|error| !error.is::<Refusal>())
+            && front.settings.cluster
+            && front.nats.get().is_some()
+            && began.elapsed() < FORMING
+        {
+            tokio::time::sleep(PAUSE / 4).await;
+            claimed = front.claim().await;
+        }
+        match claimed {
             Err(error)
                 if error.is::<Refusal>()
                     || front.settings.cluster

@@ -33,7 +33,7 @@ mod webhooks;
 
 pub use admission::{Fire, Local};
 pub use browse::Search;
-pub use cluster::ASKING;
+pub use cluster::{ASKING, FORMING};
 pub use events::Event;
 pub use memory::Selection;
 pub use queries::{Filter, Update};

@@ -85,8 +85,13 @@ impl Log {
         let made = nats.stream(&owner, KIND, &["journal.>"], |config| config.allow_rollup = true);
         // Another daemon may have been quicker, so this is no refusal.
         made.await.map_err(|error| anyhow!("{error:#}"))?;
-        let stream = nats.jetstream.get_stream_no_info(nats.stream_name(KIND)).await?;
-        Ok(Log { nats, stream, owner })
+        let log = Log {
+            stream: nats.jetstream.get_stream_no_info(nats.stream_name(KIND)).await?,
+            nats,
+            owner,
+        };
+        // Nor is the name relied on until the stream's leader gives it back.
+        log.last_sequence().await.map_err(|error| anyhow!("{error:#}")).map(|_| log)
     }
 
     fn subject(&self, subject: Uuid, kind: &str) -> String {

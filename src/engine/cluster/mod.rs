@@ -35,7 +35,7 @@ use uuid::Uuid;
 
 const PAUSE: Duration = Duration::from_millis(250);
 /// NATS servers that have just started need this long at most to choose their leaders.
-const FORMING: Duration = Duration::from_secs(30);
+pub const FORMING: Duration = Duration::from_secs(30);
 
 /// This daemon's link to the others.
 pub(super) struct Cluster {
@@ -147,22 +147,10 @@ impl Engine {
             return Ok(cluster.log.owner.clone());
         }
         let began = Instant::now();
-        let (log, work) = loop {
-            let opened = async {
-                let log = Log::open(nats.clone()).await?;
-                let enlisted = self.locally(|core| core.journal.enlist(&log.owner)).await;
-                enlisted.map_err(|failure| anyhow!(Refusal::new(failure.message)))?;
-                nats.claim(&log.owner).await?;
-                anyhow::Ok((Work::open(nats.clone(), settings, &log.owner).await?, log))
-            };
-            match opened.await {
-                Ok((work, log)) => break (log, work),
-                Err(error) if error.is::<Refusal>() || began.elapsed() > FORMING => {
-                    return Err(error);
-                }
-                Err(_) => tokio::time::sleep(PAUSE).await,
-            }
-        };
+        let log = Log::open(nats.clone()).await?;
+        let enlisted = self.locally(|core| core.journal.enlist(&log.owner)).await;
+        enlisted.map_err(|failure| anyhow!(Refusal::new(failure.message)))?;
+        let work = Work::open(nats.clone(), settings, &log.owner).await?;
         let cluster = self.0.cluster.get_or_init(|| {
             Arc::new(Cluster {
                 engine: self.clone(),
