@@ -58,6 +58,12 @@ fn assert_whole(project: &Project, daemon: &Daemon, model: &Model) {
     ]);
     assert!(outcomes.collect::<Value>() == expected);
     assert_eq!(runs[6]["rerun_of"], runs[7]["id"]);
+    for (filter, count) in [("status=waiting", 2), ("target=a", 3)] {
+        assert_eq!(
+            daemon.get(&format!("/v1/runs?{filter}"))["runs"].as_array().unwrap().len(),
+            count
+        );
+    }
     assert_eq!(project.calls(["a", "b", "c", "held"]), [0, 1, 1, 2]);
     let keyed = daemon.post("/v1/fire/a", json!({"goal": long_goal(), "key": "k"})).1;
     assert_eq!(keyed["id"], runs[7]["id"]);
