@@ -18,6 +18,8 @@ use async_nats::jetstream::{self, AckKind};
 use futures_util::future::OptionFuture;
 use futures_util::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
 use serde_json::Value;
+use std::cell::RefCell;
+use std::collections::HashSet;
 use std::convert::Infallible;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
@@ -156,8 +158,13 @@ impl Front {
         take: impl AsyncFn(&jetstream::Message, Digest) -> Result<(), Failure>,
     ) -> Result<Infallible> {
         let most_offers = if self.settings.cluster { CLUSTER_OFFERS } else { OFFERS };
+        let in_hand = RefCell::new(HashSet::new());
         let handle = async |message: jetstream::Message| {
             let info = message.info().map_err(|error| anyhow!(error))?;
+            // One that is slow is delivered again meanwhile, and its copies would slow the rest.
+            if !in_hand.borrow_mut().insert(info.stream_sequence) {
+                return Ok(());
+            }
             // The time tells apart two streams that had the same name.
             let receipt = Digest::of([
                 info.stream,
@@ -190,6 +197,7 @@ impl Front {
                     .await
                     .map(|()| AckKind::Ack)?,
             };
+            in_hand.borrow_mut().remove(&info.stream_sequence);
             message.ack_with(verdict).await.map_err(|error| anyhow!(error))
         };
         nats.pull(consumer).await?.try_for_each_concurrent(1024, handle).await?;

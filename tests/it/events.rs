@@ -120,12 +120,17 @@ agents: [{id: a}, {id: b}]",
         );
         let daemon = project.serve(flags);
         daemon.fire("a", "go");
-        model.wait_for_calls(1001);
+        // A hundred at a time, so that a slow machine needs only to get on.
+        (1..=10).for_each(|hundreds| model.wait_for_calls(hundreds * 100 + 1));
         // Each of the 1,001 runs emits to two targets, and 1,000 of those may start.
-        let failed = wait_for("the chain to end", || {
-            let page = daemon.get("/v1/runs?status=failed&limit=1000");
-            page["next"].is_string().then_some(page)
-        });
+        let more_than = |count: usize| {
+            wait_for("the chain to end", || {
+                std::thread::sleep(std::time::Duration::from_millis(100));
+                let page = daemon.get(&format!("/v1/runs?status=failed&limit={count}"));
+                page["next"].is_string().then_some(page)
+            })
+        };
+        let [.., failed] = [250, 500, 750, 1000].map(more_than);
         assert_has(failed["runs"][0]["error"].clone(), "1000 runs");
         assert_eq!(model.calls(), 1001);
     });
