@@ -266,12 +266,13 @@ impl Core {
                 if fire.detached && today.is_none() && !self.engine().is_daemon() {
                     return Ok((id, since));
                 }
+                // A new run becomes the last when its record is written.
+                self.journal.name(last_fired(), id);
                 if today.is_none() && self.member.is_some() {
                     // Its holder may be another daemon, whose appends this must not come between.
                     fire.receipt
                         .map(|receipt| self.change(Change::Named(receipt, id)))
                         .transpose()?;
-                    self.journal.name(last_fired(), id);
                     return Ok((id, since));
                 }
                 let mut live = self.take(id)?;
@@ -288,9 +289,7 @@ impl Core {
             }
         };
         let id = live.run.id;
-        if self.member.is_none() {
-            self.journal.name(last_fired(), id);
-        }
+
         fire.receipt.into_iter().for_each(|receipt| live.feed(Input::Receive(receipt)));
         if !fire.detached || self.engine().is_daemon() {
             self.begin(&mut live);

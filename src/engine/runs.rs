@@ -176,9 +176,14 @@ impl Core {
         for fact in &record.facts {
             self.index_wait(run, fact);
             match fact {
-                Fact::Opened { .. } => self.journal.keep_definition(id, &run.definition)?,
+                Fact::Opened { .. } => {
+                    self.journal.keep_definition(id, &run.definition)?;
+                    if run.request.cause.is_none() {
+                        self.journal.name(super::admission::last_fired(), id);
+                    }
+                }
                 Fact::Received(receipt) => self.journal.name(*receipt, id),
-                Fact::Inherited(_) => self.journal.name(super::admission::last_fired(), id),
+
                 _ if !self.is_author() => {}
                 Fact::Warned(warning) => tracing::warn!(run = %id, "{:?}", self.for_log(warning)),
                 Fact::Asked(decision) => {

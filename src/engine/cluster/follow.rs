@@ -5,13 +5,13 @@ use super::{Cluster, FORMING, complain};
 use crate::bus::Refusal;
 use crate::config::Millis;
 use crate::digest::Digest;
-use crate::engine::admission::last_fired;
+
 use crate::engine::change::Change;
 use crate::engine::{Core, now, report};
 use crate::failure::{Code, Result};
 use crate::journal::{Chore, Clock, Head, Kept, Litter, Stored};
 use crate::memory::{self, Amendment};
-use crate::run::{Fact, Run, RunId, Status};
+use crate::run::{Run, RunId, Status};
 use anyhow::{bail, ensure};
 use futures_util::TryStreamExt;
 use std::convert::Infallible;
@@ -194,10 +194,6 @@ impl Core {
         for record in &facts.records {
             let before = run.as_ref().map(|run| run.state.status);
             let folded = self.journal.fold(id, run, record)?;
-            let is_fired = |fact: &Fact| matches!(fact, Fact::Opened { .. });
-            if folded.request.cause.is_none() && record.facts.iter().any(is_fired) {
-                self.journal.name(last_fired(), id);
-            }
             self.write(&folded, record)?;
             if before != Some(folded.state.status) {
                 self.moved(&folded, before);
